@@ -1,0 +1,1 @@
+"""The shipped experiments. Installed, this folder is the package `fscil_experiments`."""

@@ -1,0 +1,121 @@
+"""An experiment as frozen dataclasses, and as the ConfigDict that flags override.
+
+Each setting is defined once, with its default, beside the code that reads it.
+"""
+
+import dataclasses
+import functools
+import pathlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+from ml_collections import ConfigDict
+
+from fscil_jax.data import sources
+from fscil_jax.data.dataset import Dataset
+from fscil_jax.data.protocol import DataSettings, Protocol, split
+from fscil_jax.errors import UserError, require, require_choice, require_range
+from fscil_jax.hardware import PRECISIONS
+from fscil_jax.methods import METHODS, method_from_dict, method_to_dict
+from fscil_jax.methods.method import Method
+from fscil_jax.models.encoder import EncoderSettings
+from fscil_jax.training.supervised import Recipe, supervised_task
+
+STAGES = {"supervised": supervised_task}
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """A protocol, named encoders and named methods."""
+
+    data: DataSettings = DataSettings()
+    train: Recipe = Recipe()
+    encoders: Mapping[str, EncoderSettings] = dataclasses.field(
+        default_factory=lambda: {"main": EncoderSettings()}
+    )
+    methods: Mapping[str, Method] = dataclasses.field(
+        default_factory=lambda: {name: kind() for name, kind in METHODS.items()}
+    )
+    method: str = "biag"  # The one that is saved in `model/`.
+    seed: int = 0  # Of training and of the draws.
+    draws: int = 100  # Random draws of the shots, beside the split's own.
+    precision: str = "auto"  # Of encoders: bfloat16 where the hardware has it, or "float32".
+
+    def __post_init__(self) -> None:
+        require_range(self, "seed", low=0, high=2**31 - 1)
+        require_range(self, "draws", low=0)
+        require_choice("precision", self.precision, PRECISIONS)
+        require_choice("method", self.method, self.methods)
+        require("prototype" in self.methods, "methods must include prototype, the baseline")
+        require(self.encoders, "encoders must not be empty")
+        for name in (*self.encoders, *self.methods):
+            require(re.fullmatch(r"\w+", name), f"names are letters, digits and _, not {name!r}")
+        for name, encoder in self.encoders.items():
+            for stage in encoder.stages:
+                require_choice(f"encoders.{name}.stages", stage, STAGES)
+        views = [f"{name}/{view}" for name, e in self.encoders.items() for view in e.views]
+        for name, method in self.methods.items():
+            for view in jax.tree.leaves(method.views):
+                require_choice(f"methods.{name}.view", "/".join(self.locate(view)), views)
+
+    def prepare(self, data_dir: pathlib.Path) -> tuple[Dataset, Protocol]:
+        """Returns the checked data set and its protocol."""
+        dataset = sources.load(self.data.name, data_dir)
+        return dataset, split(dataset, self.data)
+
+    def locate(self, view: str) -> tuple[str, str]:
+        """Returns the encoder that a method's view belongs to, and its name there."""
+        encoder, _, name = view.rpartition("/")
+        return encoder or next(iter(self.encoders)), name
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the settings as nested dictionaries."""
+        methods = {name: method_to_dict(method) for name, method in self.methods.items()}
+        return {**dataclasses.asdict(self), "methods": methods}
+
+    def to_config(self) -> ConfigDict:
+        """Returns what an experiment file's `get_config` returns."""
+        return _ordered(self.to_dict())
+
+
+def from_config(config: ConfigDict) -> Experiment:
+    """Returns the checked experiment. An error names the setting by its flag."""
+    require(isinstance(config, ConfigDict), "get_config() must return Experiment(...).to_config()")
+    fields = _plain(config)
+
+    def section(path: str, build: Callable[..., T], fields: dict[str, Any]) -> T:
+        try:
+            return build(**fields)
+        except UserError as error:
+            raise UserError(f"{path}.{error}") from error
+        except TypeError as error:  # An experiment file assigned a setting that does not exist.
+            raise UserError(f"{path}: {error}") from error
+
+    def named(key: str, build: Callable[..., T]) -> dict[str, T]:
+        return {n: section(f"config.{key}.{n}", build, f) for n, f in fields.pop(key).items()}
+
+    for key in ("data", "train", "encoders", "methods"):
+        require(key in fields, f"config.{key} is missing; start from Experiment(...).to_config()")
+    experiment = functools.partial(
+        Experiment,
+        data=section("config.data", DataSettings, fields.pop("data")),
+        train=section("config.train", Recipe, fields.pop("train")),
+        encoders=named("encoders", EncoderSettings),
+        methods=named("methods", lambda **settings: method_from_dict(settings)),
+    )
+    return section("config", experiment, fields)
+
+
+def _ordered(fields: dict[str, Any]) -> ConfigDict:
+    """A ConfigDict sorts its keys unless told not to, and the first encoder is the default."""
+    config = ConfigDict(sort_keys=False)
+    for key, value in fields.items():
+        config[key] = _ordered(value) if isinstance(value, dict) else value
+    return config
+
+
+def _plain(config: ConfigDict) -> dict[str, Any]:
+    return {k: _plain(v) if isinstance(v, ConfigDict) else v for k, v in config.items()}

@@ -1,0 +1,1 @@
+"""Data sources, and the protocol that assigns their images to sessions."""

@@ -1,0 +1,29 @@
+"""A data set, before any protocol divides it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fscil_jax.models.encoder import Preprocessing
+
+
+class Standard(NamedTuple):
+    """The protocol that papers use on a data set."""
+
+    base_classes: int
+    ways: int
+    shots: int
+    # Returns each session's training rows. It may download, so only this protocol calls it.
+    sessions: Callable[[], list[np.ndarray]]
+
+
+class Dataset(NamedTuple):
+    """Images and labels by row. Labels index `names`."""
+
+    images: np.ndarray  # [rows, height, width, 3], uint8
+    labels: np.ndarray
+    is_test: np.ndarray
+    names: tuple[str, ...]
+    preprocessing: Preprocessing
+    standard: Standard | None = None

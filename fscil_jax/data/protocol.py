@@ -1,0 +1,157 @@
+"""The protocol: which image belongs to which session."""
+
+import dataclasses
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from fscil_jax.data.dataset import Dataset, Standard
+from fscil_jax.errors import require, require_range
+
+Rows = list[np.ndarray]  # Rows of the data set, per class.
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    """Settings under `config.data`."""
+
+    name: str = "cifar100"
+    base_classes: int = 60
+    ways: int = 5
+    shots: int = 5
+    seed: int = 0  # Of seeded splits, the validation protocol and the two caps.
+    base_images: int = 0  # The most training images per base class; 0 is all.
+    pool: int = 0  # The most images per new class that draws sample from; 0 is all.
+    validation: bool = False  # Use only the base classes' training images.
+    validation_classes: float = 0.4  # The share of base classes that then act as new.
+    validation_images: float = 0.2  # The share of each class's images that then act as test.
+
+    def __post_init__(self) -> None:
+        require_range(self, "base_classes", low=2)
+        require_range(self, "ways", "shots", low=1)
+        require_range(self, "seed", "base_images", "pool", low=0)
+        require_range(self, "validation_classes", "validation_images", low=0.01, high=0.99)
+        require(self.pool == 0 or self.pool >= self.shots, "pool must be 0, or at least shots")
+
+
+class Part(NamedTuple):
+    """Rows of the data set, sorted by label. Labels count classes in order of arrival."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+
+
+class Protocol(NamedTuple):
+    """The images of one experiment."""
+
+    names: tuple[str, ...]  # In order of arrival.
+    base_classes: int
+    ways: int
+    shots: int
+    base: Part
+    pool: Part  # New classes' training images. Each class's first `shots` are the split's own.
+    test: Part
+    standard: bool
+    sha256: str  # Of the base images, shots and test images, before any cap.
+
+    @property
+    def sessions(self) -> int:
+        """The number of incremental sessions."""
+        return (len(self.names) - self.base_classes) // self.ways
+
+    def own_shots(self) -> np.ndarray:
+        """Returns the split's shots as positions in `pool`: [sessions, ways, shots]."""
+        _, starts = np.unique(self.pool.labels, return_index=True)
+        return (starts[:, None] + np.arange(self.shots)).reshape(-1, self.ways, self.shots)
+
+    def drawn_shots(self, seed: int, draw: int) -> np.ndarray:
+        """Returns one random draw of distinct shots, shaped like `own_shots`."""
+        noise = np.random.default_rng((seed, draw)).random(len(self.pool.rows))
+        return np.lexsort((noise, self.pool.labels))[self.own_shots()]
+
+
+def split(dataset: Dataset, settings: DataSettings) -> Protocol:
+    """Returns the standard protocol if the settings are the data set's, else a seeded one."""
+    base, ways, shots = settings.base_classes, settings.ways, settings.shots
+    _check_shape(len(dataset.names), settings)
+    rng = np.random.default_rng(settings.seed)
+    # A seeded shuffle of each class, so that its first images are a random sample.
+    train = [rng.permutation(rows) for rows in _by_class(dataset, ~dataset.is_test)]
+    test, names = _by_class(dataset, dataset.is_test), dataset.names
+    shape = dataset.standard
+    standard = shape is not None and shape[:3] == (base, ways, shots)
+    if shape is not None and standard:
+        train = _follow_lists(dataset, shape, train)
+    if settings.validation:
+        standard = False
+        names, base, train, test = _hold_out(rng, settings, names, train)
+
+    for label, name in enumerate(names):
+        count, least = len(train[label]), 1 if label < base else shots
+        require(count >= least, f"class {name!r} has {count} training images but needs {least}")
+        require(len(test[label]), f"class {name!r} has no test images")
+
+    chosen = [*train[:base], *(rows[:shots] for rows in train[base:]), *test]
+    identity = repr((base, ways, [sorted(rows.tolist()) for rows in chosen]))
+    return Protocol(
+        names=names,
+        base_classes=base,
+        ways=ways,
+        shots=shots,
+        base=_part(train[:base], cap=settings.base_images),
+        pool=_part(train[base:], cap=settings.pool, first_label=base),
+        test=_part(test),
+        standard=standard,
+        sha256=hashlib.sha256(identity.encode()).hexdigest(),
+    )
+
+
+def _check_shape(classes: int, settings: DataSettings) -> None:
+    new = classes - settings.base_classes
+    require(new > 0, f"config.data.base_classes must be below the data set's {classes} classes")
+    fitting = ", ".join(str(ways) for ways in range(1, new + 1) if new % ways == 0)
+    require(
+        new % settings.ways == 0,
+        f"config.data.ways={settings.ways} does not divide the {new} new classes; use {fitting}",
+    )
+
+
+def _by_class(dataset: Dataset, wanted: np.ndarray) -> Rows:
+    return [np.flatnonzero(wanted & (dataset.labels == c)) for c in range(len(dataset.names))]
+
+
+def _follow_lists(dataset: Dataset, standard: Standard, train: Rows) -> Rows:
+    """Keeps the listed images of each base class, and puts each new class's listed shots first."""
+    listed = np.concatenate(standard.sessions())
+    result = []
+    for label, rows in enumerate(train):
+        on_list = np.isin(rows, listed)
+        if label < standard.base_classes:
+            result.append(rows[on_list])
+            continue
+        require(
+            on_list.sum() == standard.shots,
+            f"the standard lists hold {on_list.sum()} images of class {dataset.names[label]!r}, "
+            f"not {standard.shots}: the data is not in its publisher's order",
+        )
+        result.append(np.concatenate([rows[on_list], rows[~on_list]]))
+    return result
+
+
+def _hold_out(
+    rng: np.random.Generator, settings: DataSettings, names: tuple[str, ...], train: Rows
+) -> tuple[tuple[str, ...], int, Rows, Rows]:
+    """Returns names, base size, training and test rows made of the base session alone."""
+    sessions = max(1, round(settings.validation_classes * settings.base_classes / settings.ways))
+    base = settings.base_classes - sessions * settings.ways
+    require(base >= 2, f"validation holds out {sessions * settings.ways} classes: too few are left")
+    order = rng.permutation(settings.base_classes)
+    parts = [np.split(train[c], [round(settings.validation_images * len(train[c]))]) for c in order]
+    return tuple(names[c] for c in order), base, [p[1] for p in parts], [p[0] for p in parts]
+
+
+def _part(classes: Rows, cap: int = 0, first_label: int = 0) -> Part:
+    classes = [rows[: cap or None] for rows in classes]
+    labels = np.arange(len(classes), dtype=np.int32).repeat([len(rows) for rows in classes])
+    return Part(np.concatenate(classes), first_label + labels)

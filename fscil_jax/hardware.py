@@ -1,0 +1,89 @@
+"""Chooses the fastest arithmetic for this machine, and compiles for it."""
+
+import dataclasses
+import os
+import pathlib
+import platform
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+import jax
+import platformdirs
+
+from fscil_jax import __version__
+from fscil_jax.models.layers import Arithmetic
+
+PRECISIONS = ("auto", "float32")
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "xla": {},
+    "matmul": _WIDE_VECTORS,
+    "onednn": {
+        **_WIDE_VECTORS,
+        "xla_cpu_use_onednn": True,
+        "xla_cpu_experimental_onednn_custom_call": True,
+    },
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """The arithmetic that encoders use here."""
+
+    arithmetic: Arithmetic = Arithmetic()
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        """Returns `jax.jit(function)` with the compiler options that the arithmetic needs."""
+        return jax.jit(function, compiler_options=_OPTIONS[self.arithmetic.convolution], **options)
+
+
+def detect(precision: str = "auto") -> Hardware:
+    """Returns bfloat16 and its fastest convolution where the hardware has it, else float32."""
+    device = jax.local_devices()[0]
+    if precision == "float32":
+        return Hardware()
+    if device.platform != "cpu":
+        # NVIDIA's cards multiply bfloat16 from compute capability 8 on.
+        major = str(getattr(device, "compute_capability", "8")).partition(".")[0]
+        return (
+            Hardware() if major.isdigit() and int(major) < 8 else Hardware(Arithmetic("bfloat16"))
+        )
+    if "avx512_bf16" not in _processor().get("flags", ""):
+        return Hardware()
+    return Hardware(
+        Arithmetic("bfloat16", "onednn" if jax.__version_info__ >= (0, 11) else "matmul")
+    )
+
+
+def configure() -> None:
+    """Switches on JAX's persistent compilation cache, unless the user has set one up.
+
+    Importing the package changes no JAX setting; the launchers call this, and so can any program.
+    """
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        folder = platformdirs.user_cache_path("fscil-jax") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def describe(hardware: Hardware) -> dict[str, Any]:
+    """Returns the hardware and versions that a figure was measured with."""
+    libraries = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+    return {
+        "device": jax.local_devices()[0].device_kind,
+        "processor": _processor().get("model name", platform.machine()),
+        "cores": os.cpu_count(),
+        **hardware.arithmetic._asdict(),
+        "python": platform.python_version(),
+        "fscil_jax": __version__,
+        **{name: metadata.version(name) for name in libraries},
+    }
+
+
+def _processor() -> dict[str, str]:
+    """Returns Linux's description of the processor; other systems use the portable path."""
+    if platform.system() != "Linux":
+        return {}
+    lines = pathlib.Path("/proc/cpuinfo").read_text().splitlines()
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}

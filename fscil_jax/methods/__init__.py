@@ -1,0 +1,32 @@
+"""One file per method, and the table that names them."""
+
+import dataclasses
+from typing import Any
+
+from fscil_jax.errors import require_choice
+from fscil_jax.methods.biag import BiAG
+from fscil_jax.methods.biag_literal import LiteralBiAG
+from fscil_jax.methods.imprint import Imprint
+from fscil_jax.methods.method import Method
+from fscil_jax.methods.prototype import Prototype
+from fscil_jax.methods.teen import Teen
+
+METHODS: dict[str, type[Method]] = {
+    "prototype": Prototype,
+    "imprint": Imprint,
+    "teen": Teen,
+    "biag": BiAG,
+    "biag_literal": LiteralBiAG,
+}
+
+
+def method_to_dict(method: Method) -> dict[str, Any]:
+    """Returns the method's settings, and under "kind" its name in `METHODS`."""
+    kinds = {cls: kind for kind, cls in METHODS.items()}
+    return {"kind": kinds[type(method)], **dataclasses.asdict(method)}
+
+
+def method_from_dict(fields: dict[str, Any]) -> Method:
+    """The inverse of `method_to_dict`."""
+    require_choice("kind", fields["kind"], METHODS)
+    return METHODS[fields["kind"]](**{k: v for k, v in fields.items() if k != "kind"})

@@ -1,0 +1,50 @@
+"""What the two forms of BiAG share: a generator, trained on episodes, writes new weights."""
+
+import abc
+import dataclasses
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from fscil_jax.errors import require_range
+from fscil_jax.methods import table
+from fscil_jax.methods.method import Method, Session
+from fscil_jax.methods.table import State
+from fscil_jax.models.generator import Architecture, Classes, Generator
+from fscil_jax.training.episodes import EpisodeLoss, episodic_task
+from fscil_jax.training.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Generative(Architecture, Method):
+    """Keeps the generator's parameters in `state.shared["generator"]`."""
+
+    steps: int = 300
+    episodes: int = 8  # Per step.
+    learning_rate: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, "steps", "episodes", low=1)
+        require_range(self, "learning_rate", low=0)
+
+    @property
+    @abc.abstractmethod
+    def generator(self) -> Generator:
+        """The Flax module."""
+
+    def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
+        old = state.weights, table.prototypes(state.statistics), session.is_old
+        classes = Classes(session.prototypes, session.is_new, *old)
+        return self._apply(state.shared["generator"], classes)
+
+    def _apply(self, params: PyTree, classes: Classes) -> Float[Array, "new d"]:
+        return jnp.asarray(self.generator.apply({"params": params}, classes))
+
+    def _task(self, key: PRNGKeyArray, width: int, loss: EpisodeLoss, data: PyTree) -> Task:
+        def init(key: PRNGKeyArray) -> PyTree:
+            row, kept = jnp.ones((1, width)), jnp.ones(1, bool)
+            return self.generator.init(key, Classes(row, kept, row, row, kept))["params"]
+
+        schedule = {"steps": self.steps, "episodes": self.episodes}
+        return episodic_task(key, init, loss, data, **schedule, learning_rate=self.learning_rate)

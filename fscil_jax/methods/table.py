@@ -1,0 +1,44 @@
+"""The class table: a fixed number of rows, of which those with images are seen."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+# Sums over each class's images, one row per class: always "count", by default also "total".
+Statistics = dict[str, PyTree]
+
+
+class State(NamedTuple):
+    """All that a method knows."""
+
+    shared: dict[str, Any]  # Fixed after the base session.
+    statistics: Statistics
+    weights: Float[Array, "c d"]
+
+    @property
+    def seen(self) -> Bool[Array, " c"]:
+        return self.statistics["count"] > 0
+
+
+def summarise(features: Float[Array, "n d"], labels: Int[Array, " n"], classes: int) -> Statistics:
+    """Returns each class's count and sum. Labels outside [0, classes) are padding."""
+    return {
+        "count": jax.ops.segment_sum(jnp.ones(len(labels)), labels, classes),
+        "total": jax.ops.segment_sum(features, labels, classes),
+    }
+
+
+def prototypes(statistics: Statistics) -> Float[Array, "c d"]:
+    """Returns the class means (BiAG's Equation 2), and zeros for classes without images."""
+    return statistics["total"] / jnp.maximum(statistics["count"], 1)[:, None]
+
+
+def grow(state: State, capacity: int) -> State:
+    """Returns the state with unseen rows appended. Shapes change, so call it outside `jit`."""
+
+    def pad(rows: Array) -> Array:
+        return jnp.pad(rows, [(0, capacity - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+    return State(state.shared, jax.tree.map(pad, state.statistics), pad(state.weights))

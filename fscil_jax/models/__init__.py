@@ -1,0 +1,1 @@
+"""Flax Linen modules: encoders and the analogical generator."""

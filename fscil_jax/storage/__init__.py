@@ -1,0 +1,1 @@
+"""Everything that a run reads back from disk."""

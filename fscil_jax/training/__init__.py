@@ -1,0 +1,1 @@
+"""Augmentation, episodes, losses and update steps, as pure functions."""

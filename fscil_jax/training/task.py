@@ -1,0 +1,55 @@
+"""What the trainer trains: an initial state and a pure step."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, PyTree
+
+Metrics = dict[str, Array]
+
+
+class TrainState(NamedTuple):
+    """Flax variables (`params`, and `batch_stats` if there are any) and Optax's state."""
+
+    variables: dict[str, Any]
+    optimiser: PyTree
+
+
+class Task(NamedTuple):
+    """A whole training stage, as a value.
+
+    Randomness comes from the step's number, so any range of steps can run from a saved state.
+    """
+
+    init: Callable[[], TrainState]
+    step: Callable[[TrainState, PyTree, PyTree], tuple[TrainState, Metrics]]  # state, data, input
+    data: PyTree  # Stays on the device throughout.
+    steps: int
+    chunk: int  # The most steps that run between two looks at the loss.
+    inputs: Callable[[np.ndarray], PyTree] = np.asarray  # Step numbers to one input per step.
+
+    def run(self, state: TrainState, data: PyTree, inputs: PyTree) -> tuple[TrainState, Metrics]:
+        """Returns the state after one step per input, and every step's metrics."""
+        return jax.lax.scan(lambda state, x: self.step(state, data, x), state, inputs)
+
+
+Train = Callable[[Task], dict[str, Any]]
+
+
+def train_at_once(task: Task) -> dict[str, Any]:
+    """Returns the trained variables, from one scan with no logs and no checkpoints."""
+    state, _ = task.run(task.init(), task.data, task.inputs(np.arange(task.steps)))
+    return state.variables
+
+
+def descend(
+    optimiser: optax.GradientTransformation, state: TrainState, gradients: PyTree
+) -> TrainState:
+    """Returns the state after one update of its parameters."""
+    params = state.variables["params"]
+    updates, optimiser_state = optimiser.update(gradients, state.optimiser, params)
+    params = optax.apply_updates(params, updates)
+    return TrainState({**state.variables, "params": params}, optimiser_state)
