@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import platformdirs
 from absl import flags
@@ -95,21 +95,26 @@ def _shipped() -> dict[str, str]:
 def _parse(arguments: list[str]) -> tuple["Experiment", flags.FlagValues]:
     from ml_collections import config_flags
 
-    from fscil_jax.config import from_config
+    from fscil_jax import config
 
     values = flags.FlagValues()
     path, arguments = _take_config(values.read_flags_from_files(arguments))
-    argv = ["fscil", f"--config={path}", *arguments]
+    settings, argv = config.load(path), ["fscil", *arguments]
+    known = config.flag_names(settings)
+    for argument in arguments:
+        if (match := re.match(r"--?(?:no)?(config\.[^=]*)", argument)) and match[1] not in known:
+            closest = difflib.get_close_matches(match[1], known, n=1, cutoff=0)[0]
+            raise UserError(f"there is no setting {match[1]}; did you mean {closest}?")
+
     data_dir = os.environ.get("FSCIL_DATA_DIR") or str(platformdirs.user_cache_path("fscil-jax"))
     flags.DEFINE_string("data_dir", data_dir, "Data sets.", flag_values=values)
     flags.DEFINE_string("workdir", f"runs/{path.stem}", "Results.", flag_values=values)
     flags.DEFINE_string("profile", None, "A folder for a trace.", flag_values=values)
-    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
-    _require_known_settings(path, arguments)
+    config_flags.DEFINE_config_dict("config", settings, flag_values=values, sys_argv=argv)
     unread = values(argv)[1:]
     require(not unread, f"unexpected argument {' '.join(unread)}; see fscil --help")
     require(values.workdir and values.data_dir, "--workdir and --data_dir must not be empty")
-    return from_config(values.config), values
+    return config.from_config(values.config), values
 
 
 def _take_config(arguments: list[str]) -> tuple[pathlib.Path, list[str]]:
@@ -127,27 +132,6 @@ def _take_config(arguments: list[str]) -> tuple[pathlib.Path, list[str]]:
     path = pathlib.Path(shipped.get(names[-1], names[-1])).expanduser()
     require(path.is_file(), f"there is no experiment {names[-1]!r}; {hint}")
     return path, others
-
-
-def _require_known_settings(path: pathlib.Path, arguments: list[str]) -> None:
-    """Loads the file alone, so that its own errors and misspelt flags each get one clear line."""
-    import runpy
-
-    from ml_collections import ConfigDict
-
-    def settings(prefix: str, value: Any) -> list[str]:
-        if not isinstance(value, ConfigDict):
-            return [prefix]
-        return [s for key, item in value.items() for s in settings(f"{prefix}.{key}", item)]
-
-    try:
-        known = settings("config", runpy.run_path(str(path))["get_config"]())
-    except Exception as error:  # The file is the user's own code.
-        raise UserError(f"cannot load {path}: {type(error).__name__}: {error}") from error
-    for argument in arguments:
-        if (match := re.match(r"--?(?:no)?(config\.[^=]*)", argument)) and match[1] not in known:
-            closest = difflib.get_close_matches(match[1], known, n=1, cutoff=0)[0]
-            raise UserError(f"there is no setting {match[1]}; did you mean {closest}?")
 
 
 @contextlib.contextmanager

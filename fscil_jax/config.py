@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import pathlib
 import re
+import runpy
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -81,9 +82,28 @@ class Experiment:
         return _ordered(self.to_dict())
 
 
+def load(path: pathlib.Path | str) -> ConfigDict:
+    """Returns what `get_config()` in an experiment's file returns."""
+    try:
+        config = runpy.run_path(str(path)).get("get_config", lambda: None)()
+    except Exception as error:  # The file is the user's own code.
+        raise UserError(f"cannot load {path}: {type(error).__name__}: {error}") from error
+    require(
+        isinstance(config, ConfigDict) and set(config) >= set(Experiment().to_dict()),
+        f"{path} must define get_config(), which returns Experiment(...).to_config()",
+    )
+    return config
+
+
+def flag_names(config: Any, prefix: str = "config") -> list[str]:
+    """Returns the dotted name of every setting."""
+    if not isinstance(config, ConfigDict):
+        return [prefix]
+    return [name for key, value in config.items() for name in flag_names(value, f"{prefix}.{key}")]
+
+
 def from_config(config: ConfigDict) -> Experiment:
     """Returns the checked experiment. An error names the setting by its flag."""
-    require(isinstance(config, ConfigDict), "get_config() must return Experiment(...).to_config()")
     fields = _plain(config)
 
     def section(path: str, build: Callable[..., T], fields: dict[str, Any]) -> T:
@@ -97,8 +117,6 @@ def from_config(config: ConfigDict) -> Experiment:
     def named(key: str, build: Callable[..., T]) -> dict[str, T]:
         return {n: section(f"config.{key}.{n}", build, f) for n, f in fields.pop(key).items()}
 
-    for key in ("data", "train", "encoders", "methods"):
-        require(key in fields, f"config.{key} is missing; start from Experiment(...).to_config()")
     experiment = functools.partial(
         Experiment,
         data=section("config.data", DataSettings, fields.pop("data")),

@@ -9,8 +9,8 @@ import numpy as np
 
 from fscil_jax import progress
 from fscil_jax.hardware import Hardware
+from fscil_jax.models.encoder import Frozen, Variables
 from fscil_jax.storage import checkpoints
-from fscil_jax.models.encoder import Frozen
 
 Views = dict[str, np.ndarray]
 Embed = Callable[[np.ndarray], Views]
@@ -27,7 +27,7 @@ def embedder(encoder: Frozen, hardware: Hardware) -> Embed:
     block = 8 * batch
 
     @hardware.jit
-    def embed_block(variables: dict[str, jax.Array], images: jax.Array) -> dict[str, jax.Array]:
+    def embed_block(variables: Variables, images: jax.Array) -> dict[str, jax.Array]:
         embed_batch = functools.partial(module.apply, variables, method="embed")
         views = jax.lax.map(embed_batch, images.reshape(-1, batch, *images.shape[1:]))
         return {name: view.reshape(block, -1) for name, view in views.items()}

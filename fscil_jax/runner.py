@@ -9,6 +9,7 @@ import pathlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -74,7 +75,7 @@ def _run_stages(run: Run, timed: progress.Stopwatch) -> dict[str, Any]:
         with timed("sessions"):
             progress.log.info("%s: %d sessions, %d draws", name, split.sessions, len(drawn))
             pool, test = (_read(run, method, features, part) for part in ("pool", "test"))
-            inputs = sessions.Features(pool, test, split.test.labels)
+            inputs = sessions.Features(pool, test, jnp.asarray(split.test.labels))
             last, accuracies = jax.device_get(run_draws(method, base, inputs, shots))
         outcomes[name] = results.describe_method(accuracies, split)
         if name == experiment.method:
@@ -135,13 +136,13 @@ def fit(run: Run, name: str, encoders: dict[str, Frozen], features: Features) ->
     has_classifier = module.settings.stages and view.startswith("last")
     base = Base(
         features=_read(run, method, features, "base"),
-        labels=split.base.labels,
+        labels=jnp.asarray(split.base.labels),
         classes=split.base_classes,
         ways=split.ways,
         shots=split.shots,
         classifier=variables["params"]["classifier"] if has_classifier else None,
     )
-    inputs = fingerprint(method, base, experiment.seed)
+    inputs = fingerprint(method, jax.device_get(base), experiment.seed)
 
     def train(task: Task) -> dict[str, Any]:
         folder = run.folder.stage(f"{name}-training", inputs)

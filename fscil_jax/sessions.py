@@ -36,7 +36,7 @@ def run_sessions(
 
     def session(state: State, inputs: tuple[Array, Array]) -> tuple[State, metrics.Accuracies]:
         rows, images = inputs
-        new = jax.tree.map(lambda view: view[images.ravel()], features.pool)
+        new = jax.tree.map(lambda view: jnp.asarray(view)[images.ravel()], features.pool)
         state = method.add(state, rows, method.summarise(state, new, labels, ways))
         return state, evaluate(state)
 

@@ -6,13 +6,14 @@ import functools
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from fscil_jax.algebra import unit
 from fscil_jax.errors import require_range
 from fscil_jax.methods.generative import Generative
 from fscil_jax.methods.method import Base
 from fscil_jax.methods.table import State
+from fscil_jax.methods.whitening import whitening
 from fscil_jax.models.generator import Classes, CorrectingGenerator
 from fscil_jax.training.episodes import analogical_loss, by_class, pseudo_split, sample
 from fscil_jax.training.task import Task, Train, train_at_once
@@ -20,28 +21,48 @@ from fscil_jax.training.task import Task, Train, train_at_once
 
 @dataclasses.dataclass(frozen=True)
 class BiAG(Generative):
-    """Keeps the base classes' means as their weights, and learns to correct a few shots' mean."""
+    """Keeps the base classes' means as their weights, and learns to correct a few shots' mean.
 
+    Weights and the generator live in the space that `state.shared["whitening"]` maps to.
+    """
+
+    whitening: float = 0.5  # Its strength; 0 leaves the features as they are.
     queries: int = 8  # Images per class that an episode classifies.
-    scale: float = 16.0  # What an episode multiplies scores by before the softmax.
+    sharpness: float = 6.0  # Of an episode's softmax. Lower values favour new classes.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range(self, "queries", "scale", low=1)
+        require_range(self, "queries", "sharpness", low=1)
+        require_range(self, "whitening", low=0, high=0.99)
 
     @property
     def generator(self) -> CorrectingGenerator:
         return CorrectingGenerator(self)
 
     def fit(self, key: PRNGKeyArray, base: Base, train: Train = train_at_once) -> State:
-        params = train(self.task(key, base))["params"]
-        return State({"generator": params}, base.statistics(), base.means())
+        matrix = whitening(base, self.whitening)
+        whitened = base._replace(features=base.features @ matrix)
+        shared = {"whitening": matrix, "generator": train(self.task(key, whitened))["params"]}
+        return State(shared, base.statistics(), whitened.means())
+
+    def project(self, state: State, prototypes: Float[Array, "c d"]) -> Float[Array, "c d"]:
+        return prototypes @ state.shared["whitening"]
+
+    def score(self, state: State, features: Float[Array, "n d"]) -> Float[Array, "n c"]:
+        # The map is symmetric, and there are far fewer weights than images to apply it to.
+        return super().score(state._replace(weights=self.project(state, state.weights)), features)
 
     def task(self, key: PRNGKeyArray, base: Base) -> Task:
-        """Returns the generator's training."""
+        """Returns the generator's training on whitened features."""
         loss = functools.partial(self.episode_loss, base.ways, base.shots)
-        images = by_class(jnp.asarray(base.features), base.labels, base.classes)
-        return self._task(key, base.features.shape[1], loss, (base.means(), images))
+        images = by_class(base.features, base.labels, base.classes)
+        means = base.means()
+        # How far an image's own class leads the average class. Cosines are measured against it,
+        # because it differs severalfold between encoders.
+        directions = unit(base.features)
+        lead = jnp.sum(directions * (means - means.mean(0, keepdims=True))[base.labels], -1).mean()
+        scale = self.sharpness / jnp.maximum(lead, 1e-3)
+        return self._task(key, base.features.shape[1], loss, (means, images, scale))
 
     def episode_loss(
         self,
@@ -53,7 +74,7 @@ class BiAG(Generative):
         key: PRNGKeyArray,
     ) -> Array:
         """Returns Equation 4 plus the cross-entropy of classifying images of all classes."""
-        means, images = data
+        means, images, scale = data
         labels = jnp.arange(len(means))
         split_key, shots_key = jax.random.split(key)
         new, is_old = pseudo_split(split_key, len(means), ways)
@@ -64,7 +85,7 @@ class BiAG(Generative):
         # The pseudo-new classes lose their own columns and get new ones at the end.
         queries = unit(sample(step_key, images, labels, self.queries).reshape(-1, means.shape[1]))
         old_scores = jnp.where(is_old[None], queries @ means.T, -1e9)
-        logits = self.scale * jnp.concatenate([old_scores, queries @ generated.T], axis=1)
+        logits = scale * jnp.concatenate([old_scores, queries @ generated.T], axis=1)
         columns = labels.at[new].set(len(means) + jnp.arange(len(new))).repeat(self.queries)
         cross_entropy = optax.softmax_cross_entropy_with_integer_labels(logits, columns).mean()
         return analogical_loss(generated, means[new]) + cross_entropy

@@ -19,6 +19,7 @@ from fscil_jax.training.task import Task, Train, train_at_once
 class LiteralBiAG(Generative):
     """Keeps the base classifier's weights, and learns to mix them into new ones."""
 
+    steps: int = 500
     learning_rate: float = 0.0003
 
     @property

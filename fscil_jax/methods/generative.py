@@ -33,9 +33,14 @@ class Generative(Architecture, Method):
     def generator(self) -> Generator:
         """The Flax module."""
 
+    def project(self, state: State, prototypes: Float[Array, "c d"]) -> Float[Array, "c d"]:
+        """Returns class means in the space of the weights."""
+        return prototypes
+
     def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
-        old = state.weights, table.prototypes(state.statistics), session.is_old
-        classes = Classes(session.prototypes, session.is_new, *old)
+        new = self.project(state, session.prototypes)
+        old = self.project(state, table.prototypes(state.statistics))
+        classes = Classes(new, session.is_new, state.weights, old, session.is_old)
         return self._apply(state.shared["generator"], classes)
 
     def _apply(self, params: PyTree, classes: Classes) -> Float[Array, "new d"]:

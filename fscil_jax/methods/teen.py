@@ -16,7 +16,7 @@ from fscil_jax.training.task import Train, train_at_once
 class Teen(Method):
     """Moves each new class's mean toward the base classes' means that it resembles."""
 
-    shift: float = 0.3  # The base classes' share of a new weight.
+    shift: float = 0.2  # The base classes' share of a new weight.
     scale: float = 16.0  # What cosines are multiplied by before the softmax.
 
     def __post_init__(self) -> None:

@@ -28,8 +28,12 @@ def convolve(x: Maps, kernel: Kernel, stride: int = 1, path: Path = "xla") -> Ma
     """Returns `x` convolved with a square kernel of odd size, padded by half of that size."""
     if path == "xla":
         return _lax(x, kernel, stride, _centred(kernel))
-    if len(kernel) == 1:
-        x, stride = x[:, ::stride, ::stride], 1
+    taps, _, channels, filters = kernel.shape
+    if taps == 1 or taps * taps * channels <= 32:
+        # With so few inputs per output, as in a stem, it is cheapest to gather them first.
+        for axis in (2, 1):
+            x = _unfold(axis, taps, stride, _centred(kernel)[0], x)
+        kernel, stride = kernel.reshape(1, 1, -1, filters), 1
     return _fast(x, kernel, stride, path)
 
 
@@ -70,6 +74,8 @@ def _lax(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
 
 def _onednn_kernel_gradient(x: Maps, dy: Maps, taps: int, stride: int) -> Kernel:
     """A 3-D convolution of `x` by `dy`, with images as channels and channels as the long axis."""
+    if taps == 1:
+        return jnp.einsum("nhwc,nhwf->cf", x, dy)[None, None]
     half = taps // 2
     padding = [(half, (dy.shape[i] - 1) * stride + 1 + half - x.shape[i]) for i in (1, 2)]
 
@@ -92,7 +98,7 @@ def _matmul(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     matrix = _moved(lambda k: k.transpose(1, 2, 0, 3).reshape(columns * channels, -1), kernel)
 
     def product(x: Maps) -> Maps:
-        x = _moved(lambda x: jnp.concatenate(_taps(x, 2, columns, stride, padding[1]), -1), x)
+        x = _moved(functools.partial(_unfold, 2, columns, stride, padding[1]), x)
         y = jnp.dot(x.reshape(-1, len(matrix)), matrix, preferred_element_type=jnp.float32)
         y = y.reshape(*x.shape[:3], rows, filters)
         shifted = [_taps(y[..., i, :], 1, rows, stride, padding[0])[i] for i in range(rows)]
@@ -135,7 +141,7 @@ def _centred(kernel: Kernel) -> Padding:
 
 
 def _moved(rearrange: Callable[[Array], Array], x: Array) -> Array:
-    """Rearranges `x` as raw bits.
+    """Rearranges `x` as raw bits, through which no gradient flows.
 
     XLA would otherwise widen bfloat16 to copy it, and fold a transpose into the operation that
     follows, which then misses its fast kernel.
@@ -149,6 +155,10 @@ def _taps(x: Array, axis: int, taps: int, stride: int, padding: tuple[int, int])
     x = jnp.pad(x, [padding if i == axis else (0, 0) for i in range(x.ndim)])
     span = x.shape[axis] - taps + 1
     return [lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(taps)]
+
+
+def _unfold(axis: int, taps: int, stride: int, padding: tuple[int, int], x: Maps) -> Maps:
+    return jnp.concatenate(_taps(x, axis, taps, stride, padding), -1)
 
 
 def _images_in_cache(x: Maps) -> int:

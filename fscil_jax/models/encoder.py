@@ -9,12 +9,20 @@ from jaxtyping import Array, Float, Shaped
 
 from fscil_jax.algebra import cosine, per_channel
 from fscil_jax.errors import require, require_choice, require_range
-from fscil_jax.models.layers import Arithmetic
-from fscil_jax.models.resnet import LAYOUTS, ResNet
+from fscil_jax.models.layers import Arithmetic, name_stages
+from fscil_jax.models.resnet import ResNet
+from fscil_jax.models.small import SmallNet
 
 Pixels = Shaped[Array, "n height width 3"]  # From 0 to 255.
 Variables = dict[str, Any]
 FLIP = "_flip"
+NETWORKS: dict[str, ResNet | SmallNet] = {
+    "resnet18": ResNet((64, 128, 256, 512), blocks=2),
+    "resnet18_224": ResNet((64, 128, 256, 512), blocks=2, large_images=True),
+    "resnet20": ResNet((16, 32, 64), blocks=3),
+    "small": SmallNet((64, 128, 256, 768)),
+    "tiny": SmallNet((32, 64, 128)),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +46,11 @@ class EncoderSettings:
     views: tuple[str, ...] = ("last",)  # Layers to keep; "<layer>_flip" averages both mirrorings.
 
     def __post_init__(self) -> None:
-        require_choice("network", self.network, LAYOUTS)
+        require_choice("network", self.network, NETWORKS)
         require_choice("head", self.head, ("linear", "cosine"))
         require_range(self, "scale", low=0.01)
         require("last" in self.views, "views must include 'last'")
-        layers = LAYOUTS[self.network].layers
+        layers = name_stages(NETWORKS[self.network].widths)
         for view in self.views:
             require_choice("views", view, [*layers, *(layer + FLIP for layer in layers)])
 
@@ -56,10 +64,10 @@ class Encoder(nn.Module):
     arithmetic: Arithmetic = Arithmetic()
 
     def setup(self) -> None:
-        layout = LAYOUTS[self.settings.network]
-        self.network = ResNet(layout, self.arithmetic)
+        self.network = NETWORKS[self.settings.network].clone(arithmetic=self.arithmetic)
+        shape = self.classes, self.network.widths[-1]
         initialiser = nn.initializers.variance_scaling(1 / 3, "fan_out", "uniform")
-        self.classifier = self.param("classifier", initialiser, (self.classes, layout.widths[-1]))
+        self.classifier = self.param("classifier", initialiser, shape)
 
     def __call__(self, images: Pixels, train: bool = False) -> Float[Array, "n c"]:
         """Returns the base classes' logits, h_W(f(x)) in BiAG's Equation 1."""

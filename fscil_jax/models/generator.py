@@ -56,7 +56,7 @@ class Generator(nn.Module):
 
 
 class LiteralGenerator(Generator):
-    """Equations 8 to 18. A new weight is a convex mix of old weights."""
+    """Equations 8 to 18. A new weight is a convex mix of the normalised old weights."""
 
     @nn.compact
     def __call__(self, classes: Classes) -> New:
@@ -78,7 +78,7 @@ class LiteralGenerator(Generator):
             if self.architecture.wpaa:
                 wpaa = WPAA(True, name=f"wpaa{layer}")
                 weights = wpaa(w_s, converted, old_weights, old_prototypes, classes.is_old)
-        return unit(weights)
+        return weights / width**0.5
 
 
 class CorrectingGenerator(Generator):

@@ -1,5 +1,6 @@
-"""The layer that convolutional encoders are made of."""
+"""The layers that convolutional encoders are made of."""
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -23,6 +24,7 @@ class ConvNorm(nn.Module):
     filters: int
     size: int = 3
     stride: int = 1
+    pool: bool = False  # 2 x 2 max-pooling before the normalisation, which quarters its cost.
     arithmetic: Arithmetic = Arithmetic()
 
     @nn.compact
@@ -36,7 +38,8 @@ class ConvNorm(nn.Module):
         variance = self.variable("batch_stats", "variance", jnp.ones, self.filters)
 
         def convolved(kernel: jax.Array) -> Maps:
-            return convolve(x.astype(dtype), kernel.astype(dtype), self.stride, path)
+            y = convolve(x.astype(dtype), kernel.astype(dtype), self.stride, path)
+            return halve(y) if self.pool else y
 
         def affine(mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
             gain = scale * jax.lax.rsqrt(variance + 1e-5)
@@ -45,6 +48,8 @@ class ConvNorm(nn.Module):
         if not train:
             # Frozen statistics fold into the kernel, which saves a pass over the activations.
             gain, shift = affine(mean.value, variance.value)
+            if self.pool:  # A negative gain does not pass through a maximum.
+                return (convolved(kernel) * gain + shift).astype(dtype)
             return convolved(kernel * gain) + shift.astype(dtype)
 
         y = convolved(kernel).astype(jnp.float32)
@@ -54,3 +59,31 @@ class ConvNorm(nn.Module):
         variance.value = 0.9 * variance.value + 0.1 * batch_variance
         gain, shift = affine(batch_mean, batch_variance)
         return (y * gain + shift).astype(dtype)
+
+
+def name_stages(widths: tuple[int, ...]) -> dict[str, int]:
+    """Returns each stage's width by the name of its view."""
+    names = [*(f"stage{i}" for i in range(1, len(widths))), "last"]
+    return dict(zip(names, widths, strict=True))
+
+
+def halve(x: Maps) -> Maps:
+    """Returns the maximum over 2 x 2 windows. An odd last row or column is dropped."""
+    n, height, width, channels = x.shape
+    x = x[:, : height // 2 * 2, : width // 2 * 2].reshape(n, -1, 2, width // 2, 2, channels)
+    return x.max((2, 4))
+
+
+def max_pool(x: Maps) -> Maps:
+    """Returns the maximum over 3 x 3 windows at stride 2.
+
+    It is written with slices, which a CPU runs much faster than `nn.max_pool`.
+    """
+    for axis in (1, 2):
+        size = x.shape[axis]
+        x = jnp.pad(
+            x, [(1, 1) if i == axis else (0, 0) for i in range(4)], constant_values=-jnp.inf
+        )
+        taps = [jax.lax.slice_in_dim(x, i, i + size, 2, axis) for i in range(3)]
+        x = functools.reduce(jnp.maximum, taps)
+    return x

@@ -6,7 +6,6 @@ state/<n>/    the method's state, and JSON of its settings and the classes
 
 import dataclasses
 import pathlib
-import shutil
 from typing import Any, NamedTuple
 
 import jax
@@ -34,8 +33,6 @@ class KnowledgeBase(NamedTuple):
 
 def save(path: pathlib.Path, knowledge: KnowledgeBase) -> None:
     """Writes a new folder, which appears whole or not at all."""
-    partial = path.with_name(path.name + ".partial")
-    shutil.rmtree(partial, ignore_errors=True)
     encoders = [
         {
             "name": name,
@@ -46,15 +43,15 @@ def save(path: pathlib.Path, knowledge: KnowledgeBase) -> None:
         for name, (module, _) in knowledge.encoders.items()
     ]
     variables = {name: frozen.variables for name, frozen in knowledge.encoders.items()}
-    checkpoints.save(partial / "encoder", variables, {"encoders": encoders})
     notes = {
         "format": FORMAT,
         "method": method_to_dict(knowledge.method),
         "names": knowledge.names,
         "image_hashes": knowledge.image_hashes,
     }
-    checkpoints.save_step(partial / "state", 0, knowledge.state._asdict(), notes)
-    partial.rename(path)
+    with checkpoints.whole(path) as folder:
+        checkpoints.save(folder / "encoder", variables, {"encoders": encoders})
+        checkpoints.save_step(folder / "state", 0, knowledge.state._asdict(), notes)
 
 
 def load(path: pathlib.Path | str) -> KnowledgeBase:

@@ -27,7 +27,7 @@ class ByClass(NamedTuple):
 def by_class(features: Float[Array, "n d"], labels: Int[Array, " n"], classes: int) -> ByClass:
     """Returns the features in the form that `sample` reads."""
     counts = jnp.bincount(labels, length=classes)
-    return ByClass(features[jnp.argsort(labels)], counts.cumsum() - counts, counts)
+    return ByClass(jnp.asarray(features)[jnp.argsort(labels)], counts.cumsum() - counts, counts)
 
 
 def sample(
