@@ -1,0 +1,46 @@
+# The newest tested Python that is installed: its JAX is the faster one on a CPU.
+ifndef PYTHON
+PYTHON := $(shell sh .ci/find-python 3.12 3.11 || echo python3)
+endif
+VENV ?= .venv
+BIN := $(VENV)/bin
+CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda12)
+comma := ,
+
+# PyTorch gets an environment of its own, because its CUDA libraries can clash with JAX's.
+TORCH ?= torch==2.13.0
+TORCH_PYTHON ?= python3
+TORCH_VENV ?= .venv-torch
+
+.PHONY: run test lint pytest bench
+
+run: $(VENV)/.installed
+	$(BIN)/python launch.py --config=experiments/quickstart.py $(ARGS)
+
+test: lint pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+pytest: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses=2 $(ARGS)
+
+bench: $(VENV)/.installed $(TORCH_VENV)/.installed
+	$(BIN)/python -m benchmarks --torch_python=$(TORCH_VENV)/bin/python $(ARGS)
+
+$(VENV)/.installed: pyproject.toml
+	"$(PYTHON)" -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".$(if $(CUDA),[$(CUDA)])"
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable ".[dev$(if $(CUDA),$(comma)$(CUDA))]"
+	touch $@
+
+$(TORCH_VENV)/.installed:
+	"$(TORCH_PYTHON)" -m venv $(TORCH_VENV)
+	$(TORCH_VENV)/bin/pip install --quiet "$(TORCH)" numpy pillow
+	touch $@

@@ -1,0 +1,67 @@
+import functools
+import http.server
+import os
+import pathlib
+import threading
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+
+from fscil_jax.data import cifar, split_lists
+from fscil_jax.methods.method import Base
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+hypothesis.settings.register_profile(
+    "quick", max_examples=25, derandomize=True, deadline=None, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+class QuietHandler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    root = tmp_path_factory.mktemp("served")
+    handler = functools.partial(QuietHandler, directory=root)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
+        threading.Thread(target=httpd.serve_forever, daemon=True).start()
+        yield root, f"http://127.0.0.1:{httpd.server_port}"
+        httpd.shutdown()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def stay_on_this_machine(server, tmp_path_factory):
+    """Downloads go to the loopback server, and compiled code to a temporary cache."""
+    cache = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", cache)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setattr(cifar, "URL", f"{server[1]}/missing.tar.gz")
+        patch.setattr(split_lists, "URL", f"{server[1]}/missing")
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = pathlib.Path(os.environ.get("FSCIL_DATA_DIR", "/nonexistent"))
+    if not (any(folder.glob("cifar-100-*")) and (folder / "index_list/cifar100").is_dir()):
+        pytest.skip("FSCIL_DATA_DIR does not hold CIFAR-100 and its split lists")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def base():
+    """Six base classes of ten noisy features, in no order."""
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(6, 8))
+    labels = rng.permutation(np.arange(6).repeat(10))
+    features = (centres[labels] + 0.5 * rng.normal(size=(60, 8))).astype(np.float32)
+    classifier = (centres + 0.3 * rng.normal(size=(6, 8))).astype(np.float32)
+    return Base(features, labels, classes=6, ways=2, shots=3, classifier=classifier)

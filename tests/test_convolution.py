@@ -1,0 +1,60 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from fscil_jax import hardware
+from fscil_jax.models.convolution import convolve
+from fscil_jax.models.layers import Arithmetic
+
+# Images, height, width, channels, taps, stride. The last is large enough to be summed in blocks.
+SHAPES = [
+    (2, 6, 5, 3, 3, 1),
+    (2, 6, 5, 3, 3, 2),
+    (3, 6, 6, 5, 3, 1),
+    (2, 8, 6, 5, 3, 2),
+    (2, 7, 5, 5, 3, 2),
+    (2, 7, 6, 5, 1, 2),
+    (2, 9, 10, 5, 7, 2),
+    (1, 1, 1, 5, 3, 2),
+    (48, 96, 96, 5, 3, 1),
+]
+
+
+def values_and_gradients(f, x, kernel):
+    y, backward = jax.vjp(f, x, kernel)
+    dy = jnp.cos(jnp.arange(y.size, dtype=jnp.float32)).reshape(y.shape)
+    return y, *backward(dy.astype(jnp.bfloat16).astype(y.dtype))
+
+
+def check(shape, arithmetic, jit, tolerance):
+    images, height, width, channels, taps, stride = shape
+    rng = np.random.default_rng(0)
+    x = jnp.asarray(rng.normal(size=(images, height, width, channels)), arithmetic.dtype)
+    kernel = jnp.asarray(rng.normal(size=(taps, taps, channels, 4)), arithmetic.dtype)
+
+    def plain(x, kernel):
+        x, kernel = x.transpose(0, 3, 1, 2), kernel.transpose(3, 2, 0, 1)
+        y = jax.lax.conv(x, kernel, (stride, stride), [(taps // 2, taps // 2)] * 2)
+        return y.transpose(0, 2, 3, 1)
+
+    def ours(x, kernel):
+        return convolve(x, kernel, stride, arithmetic.convolution)
+
+    expected = values_and_gradients(plain, x.astype(jnp.float32), kernel.astype(jnp.float32))
+    actual = jit(lambda x, kernel: values_and_gradients(ours, x, kernel))(x, kernel)
+    for a, b in zip(actual, expected, strict=True):
+        assert a.dtype == x.dtype
+        np.testing.assert_allclose(np.float32(a), b, atol=tolerance * np.abs(b).max())
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("path", ["xla", "onednn", "matmul"])
+def test_every_path_equals_lax_conv(shape, path):
+    check(shape, Arithmetic("float32", path), jax.jit, 2e-4)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_this_machines_fast_path_equals_lax_conv(shape):
+    fast = hardware.detect()
+    check(shape, fast.arithmetic, fast.jit, 2e-2)

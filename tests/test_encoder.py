@@ -1,0 +1,93 @@
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+import reference
+
+from fscil_jax import embedding, hardware
+from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen, Preprocessing
+from fscil_jax.models.layers import ConvNorm, max_pool
+
+KEY = jax.random.key(0)
+IMAGES = np.random.default_rng(0).integers(256, size=(5, 16, 16, 3), dtype=np.uint8)
+
+
+def encoder(size=16, **settings):
+    return Encoder(
+        EncoderSettings(**settings), Preprocessing(size, size, (0.5,) * 3, (0.2,) * 3), 7
+    )
+
+
+@pytest.fixture(scope="module")
+def variables():
+    return jax.jit(encoder(network="tiny").init)(KEY, IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("network", "size", "parameters", "width"),
+    [
+        # The well-known totals, less their classifiers.
+        ("resnet18_224", 224, 11_689_512 - 513_000, 512),
+        ("resnet18", 32, 11_173_962 - 5_130, 512),
+        ("resnet20", 32, 272_474 - 650, 64),
+    ],
+)
+def test_networks_have_their_published_size(network, size, parameters, width):
+    module, images = encoder(size, network=network), np.zeros((2, size, size, 3), np.uint8)
+    views, shapes = jax.eval_shape(lambda: module.init_with_output(KEY, images, method="embed"))
+    assert sum(x.size for x in jax.tree.leaves(shapes["params"]["network"])) == parameters
+    assert views["last"].shape == (2, width)
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("pool", [True, False])
+def test_batch_norm_equals_numpy(train, pool):
+    layer, x = ConvNorm(4, size=1, pool=pool), np.float32(IMAGES[:, :15] / 255)
+    variables = reference.randomised(layer.init(KEY, x, False))
+    params, stored = variables["params"], variables["batch_stats"]
+    stored["variance"] = np.abs(stored["variance"])
+    actual, updated = layer.apply(variables, x, train, mutable="batch_stats")
+    y = x @ params["kernel"][0, 0]
+    if pool:
+        y = y[:, :14].reshape(5, 7, 2, 8, 2, 4).max((2, 4))
+    batch = {"mean": y.mean((0, 1, 2)), "variance": y.var((0, 1, 2))}
+    used = batch if train else stored
+    expected = (y - used["mean"]) / np.sqrt(used["variance"] + 1e-5)
+    np.testing.assert_allclose(actual, expected * params["scale"] + params["bias"], atol=1e-4)
+    for name, value in updated["batch_stats"].items():
+        np.testing.assert_allclose(value, 0.9 * stored[name] + 0.1 * used[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("head", ["linear", "cosine"])
+def test_heads(variables, head):
+    module = encoder(network="tiny", head=head, scale=3.0)
+    features = np.asarray(module.apply(variables, IMAGES, method="embed")["last"])
+    weights = np.asarray(variables["params"]["classifier"])
+    cosines = reference.unit(features) @ reference.unit(weights).T
+    expected = 3 * cosines if head == "cosine" else features @ weights.T
+    np.testing.assert_allclose(module.apply(variables, IMAGES), expected, atol=1e-5)
+
+
+def test_a_flip_view_is_the_mean_of_both_mirrorings(variables):
+    module = encoder(network="tiny", views=("last", "stage1", "stage1_flip"))
+    plain, mirrored = (
+        module.apply(variables, x, method="embed") for x in (IMAGES, IMAGES[:, :, ::-1])
+    )
+    expected = (plain["stage1"] + mirrored["stage1"]) / 2
+    np.testing.assert_allclose(plain["stage1_flip"], expected, atol=1e-6)
+    assert not np.allclose(plain["stage1"], expected, atol=1e-4)
+
+
+def test_fast_embedding_is_close_to_float32_and_treats_each_image_alone(variables):
+    module = encoder(network="tiny")
+    embed = embedding.embedder(Frozen(module, variables), hardware.detect())
+    expected = module.apply(variables, IMAGES, method="embed")["last"]
+    many = embed(np.tile(IMAGES, (500, 1, 1, 1)))["last"]
+    np.testing.assert_allclose(many[-5:], expected, atol=0.02 * np.abs(expected).max())
+    np.testing.assert_allclose(embed(IMAGES[3:4])["last"][0], many[3], atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [15, 16])
+def test_max_pool_equals_flaxs(size):
+    x = IMAGES[:, :size, :size] - np.float32(300)
+    np.testing.assert_array_equal(max_pool(x), nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))))

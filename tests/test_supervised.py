@@ -1,0 +1,108 @@
+import dataclasses
+import functools
+
+import chex
+import hypothesis
+import jax
+import numpy as np
+import pytest
+import reference
+import toy
+from hypothesis import strategies
+from PIL import Image
+
+from fscil_jax import hardware
+from fscil_jax.models.encoder import Encoder, EncoderSettings
+from fscil_jax.training import augment, supervised
+from fscil_jax.training.supervised import Recipe
+
+KEY = jax.random.key(0)
+KEYS = jax.random.split(KEY, 200)
+DATA = toy.load()
+ENCODER = Encoder(EncoderSettings(network="tiny"), DATA.preprocessing, 12)
+
+
+@pytest.mark.parametrize("epochs", [200, 20, 2])
+def test_step_decay_scales_with_the_epochs(epochs):
+    steps = epochs * 234
+    at = [0, steps // 2 - 1, steps // 2, steps * 3 // 4 - 1, steps * 3 // 4, steps - 1]
+    rates = [supervised.learning_rate(Recipe(epochs=epochs), steps, step) for step in at]
+    np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 0.001, 0.001], rtol=1e-5)
+
+
+def test_one_cycle_rises_then_falls():
+    rates = [supervised.learning_rate(Recipe(schedule="one_cycle"), 1000, s) for s in (0, 200, 999)]
+    np.testing.assert_allclose(rates, [0, 0.1, 0], atol=1e-3)
+
+
+@hypothesis.given(strategies.integers(0, 99), strategies.integers(8, 60), strategies.integers(1, 4))
+def test_an_epoch_repeats_no_image_and_any_step_can_be_recomputed(seed, images, batch):
+    per_epoch = images // batch
+    rows = supervised.batch_rows(seed, images, batch, np.arange(2 * per_epoch))
+    first, second = rows.reshape(2, -1)
+    assert len(set(first)) == len(set(second)) == per_epoch * batch
+    assert (first != second).any()
+    later = supervised.batch_rows(seed, images, batch, np.arange(1, 2 * per_epoch))
+    np.testing.assert_array_equal(later, rows[1:])
+
+
+def test_a_crop_is_a_bilinear_resize():
+    image = np.random.default_rng(0).random((12, 12), np.float32)
+    rows, columns = augment._resampler(1.5, 8.0, 12, 10), augment._resampler(3.0, 6.5, 12, 10)
+    expected = Image.fromarray(image).resize((10, 10), Image.BILINEAR, box=(3, 1.5, 9.5, 9.5))
+    np.testing.assert_allclose(rows @ image @ columns.T, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_crops_vary_in_area_and_flip_only_when_asked(flip):
+    y, x = np.mgrid[:32, :32].astype(np.float32)
+    crop = functools.partial(augment.scale_and_flip, size=32, area=0.5, flip=flip)
+    crops = np.asarray(jax.vmap(crop, (0, None))(KEYS, np.stack([y, x, x], -1)))
+    tall, wide, _ = (crops[:, 16, 16] - crops[:, 15, 15]).T
+    areas = np.abs(tall * wide)
+    assert 0.499 < areas.min() < 0.55
+    assert 0.9 < areas.max() < 1.001
+    assert np.mean(wide < 0) == pytest.approx(0.5 * flip, abs=0.1 * flip)
+
+
+@pytest.mark.parametrize("probability", [0.0, 0.5, 1.0])
+def test_cutmix_targets_are_the_shares_of_pixels(probability):
+    targets = np.eye(3, dtype=np.float32)
+    images = np.broadcast_to(targets[:, None, None], (3, 16, 16, 3))
+    images, mixed = jax.vmap(lambda key: augment.cutmix(key, images, targets, probability))(KEYS)
+    np.testing.assert_allclose(mixed, images.mean((2, 3)), atol=1e-6)
+    assert np.mean(mixed[:, 0, 0] < 1) == pytest.approx(probability, abs=0.2 * probability)
+
+
+def test_a_step_is_equation_1_and_sgd_with_weight_decay():
+    # No crop changes a flat image, so the step sees exactly this batch.
+    images = np.broadcast_to(DATA.images[::26, :1, :1], (12, 8, 8, 3))
+    recipe = Recipe(batch_size=12, cutmix=0.0, learning_rate=0.01, weight_decay=0.5)
+    task = supervised.supervised_task(ENCODER, recipe, 0, images, np.arange(12))
+    before = jax.jit(task.init)()
+    after, metrics = jax.jit(task.run)(before, task.data, task.inputs(np.arange(1)))
+
+    def forward(method):
+        apply = functools.partial(ENCODER.apply, method=method, train=True, mutable="batch_stats")
+        return jax.jit(apply)(before.variables, images)[0]
+
+    p = np.array([reference.softmax(row) for row in np.asarray(forward("__call__"))])
+    assert metrics["loss"][0] == pytest.approx(-np.log(np.diag(p)).mean(), rel=1e-4)
+    weights = np.asarray(before.variables["params"]["classifier"])
+    gradient = (p - np.eye(12)).T @ np.asarray(forward("_layers")["last"]) / 12 + 0.5 * weights
+    actual = after.variables["params"]["classifier"]
+    np.testing.assert_allclose(actual, weights - 0.01 * gradient, atol=1e-6)
+
+
+def test_this_machines_fast_path_trains_like_float32():
+    recipe = dataclasses.replace(toy.EXPERIMENT.train, batch_size=64)
+
+    def losses(machine):
+        encoder = ENCODER.clone(arithmetic=machine.arithmetic)
+        task = supervised.supervised_task(encoder, recipe, 0, DATA.images, DATA.labels)
+        run = machine.jit(task.run)
+        return run(jax.jit(task.init)(), task.data, task.inputs(np.arange(20)))[1]["loss"]
+
+    exact = losses(hardware.detect("float32"))
+    assert exact[-5:].mean() < 0.7 * exact[0]
+    chex.assert_trees_all_close(losses(hardware.detect()), exact, atol=0.05)
