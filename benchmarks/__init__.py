@@ -1,0 +1,1 @@
+"""Times fscil-jax beside a PyTorch twin. Run it with `make bench`."""

@@ -1,0 +1,89 @@
+"""Prints the benchmark's tables as Markdown."""
+
+import os
+import statistics
+import sys
+
+import jax
+from absl import app, flags, logging
+
+from benchmarks.cases import Case, cases
+from benchmarks.measure import Result, matmul_limit, measure
+
+TORCH_PYTHON = flags.DEFINE_string("torch_python", sys.executable, "A Python with PyTorch.")
+ONLY = flags.DEFINE_list("only", [], "Names of the rows to run; by default all.")
+ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds per row.", lower_bound=1)
+CONTENDERS = ("product", "stock", "tuned")
+
+
+def main(argv: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    # The contenders share one device, and compile from scratch.
+    os.environ |= {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+    }
+    rows = cases(accelerator=jax.default_backend() != "cpu")
+    if argv[1:] or set(ONLY.value) - set(rows):
+        sys.exit(f"--only takes some of {','.join(rows)}")
+    limits = {dtype: matmul_limit(dtype) for dtype in ("float32", "bfloat16")}
+    results = {}
+    for name in ONLY.value or rows:
+        print(f"measuring {name}", file=sys.stderr)
+        results[name] = measure(rows[name], TORCH_PYTHON.value, ROUNDS.value)
+
+    abouts = {c: t.about for r in results.values() for c, t in r.timings.items() if c != "tuned"}
+    for contender, about in abouts.items():
+        print(f"{contender}:", ", ".join(f"{key} {value}" for key, value in about.items()))
+    print("matmul limit:", ", ".join(f"{k} {v / 1e9:.0f} GFLOP/s" for k, v in limits.items()))
+    limit = limits[abouts["product"]["dtype"]]
+    _table(
+        ["Work", "Per second", "fscil-jax", "Stock", "Tuned", "x stock", "x tuned", "Of limit"],
+        [_speed(rows[name], result, limit) for name, result in results.items()],
+    )
+    _table(
+        ["Work", "Compile, s (fscil-jax / stock / tuned)", "Peak memory, GB", "Twins' error"],
+        [_costs(rows[name], result) for name, result in results.items()],
+    )
+    if {"draws", "embed_32"} <= results.keys():
+        embedding = results["embed_32"]
+        test_set = embedding.timings["product"].seconds * 10_000 / embedding.work
+        share = results["draws"].timings["product"].seconds / test_set
+        print(f"\n100 draws take {share:.2f}x the time of embedding 10,000 test images once.")
+
+
+def _speed(case: Case, result: Result, limit: float) -> list[str]:
+    def rate(name: str) -> str:
+        value = result.work / result.timings[name].seconds
+        return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+    def ratio(name: str) -> str:
+        rounds = result.ratio(name)
+        return f"{statistics.median(rounds):.2f} ({min(rounds):.2f}-{max(rounds):.2f})"
+
+    rates = [rate(name) if name in result.timings else "" for name in CONTENDERS]
+    ratios = [ratio(name) if name in result.timings else "" for name in CONTENDERS[1:]]
+    share = (
+        f"{result.flops / result.timings['product'].seconds / limit:.0%}" if result.flops else ""
+    )
+    return [case.title, case.unit, *rates, *ratios, share]
+
+
+def _costs(case: Case, result: Result) -> list[str]:
+    timings = result.timings.values()
+    return [
+        case.title,
+        " / ".join(f"{timing.warm_up:.1f}" for timing in timings),
+        " / ".join(f"{timing.peak_bytes / 1e9:.1f}" for timing in timings),
+        f"{max(timing.error for timing in timings):.0e}" if case.rivals else "",
+    ]
+
+
+def _table(header: list[str], rows: list[list[str]]) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(row), "|")
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,134 @@
+"""The product's side of each case, through the functions that a run calls."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from flax import traverse_util
+
+from benchmarks.worker import Job
+from fscil_jax import embedding, hardware, runner, trainer
+from fscil_jax.methods import METHODS, BiAG
+from fscil_jax.methods.method import Base
+from fscil_jax.methods.table import State
+from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen, Preprocessing
+from fscil_jax.sessions import Features
+from fscil_jax.training.supervised import Recipe, supervised_task
+from fscil_jax.training.task import Task
+
+Spec = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+exactly = jax.default_matmul_precision("highest")
+
+
+def about() -> dict[str, Any]:
+    return hardware.describe(hardware.detect())
+
+
+def device_peak_bytes() -> int | None:
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def encoder(spec: Spec) -> Encoder:
+    size, mean, std = spec["size"], tuple(spec["mean"]), tuple(spec["std"])
+    return Encoder(EncoderSettings(spec["network"]), Preprocessing(size, size, mean, std), 60)
+
+
+def base(arrays: Arrays) -> Base:
+    return Base(arrays["features"], arrays["labels"], 60, 5, 5, arrays["classifier"])
+
+
+def train(spec: Spec, arrays: Arrays) -> Job:
+    machine, module, variables = hardware.detect(), encoder(spec), _tree(arrays, "encoder")
+    recipe = Recipe(**spec["recipe"])
+    images, labels = arrays["images"], arrays["labels"]
+    fast = module.clone(arithmetic=machine.arithmetic)
+    task = supervised_task(fast, recipe, 0, images, labels, variables)
+
+    def loss(params: Any) -> jax.Array:
+        apply = functools.partial(module.apply, train=True, mutable="batch_stats")
+        logits, _ = apply({**variables, "params": params}, images[:8])
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels[:8]).mean()
+
+    @exactly
+    def probe() -> list[np.ndarray]:
+        value, gradients = jax.jit(jax.value_and_grad(loss))(variables["params"])
+        first = "stage1_entry" if spec["network"] == "small" else "stem"
+        return [value, gradients["network"][first]["kernel"]]
+
+    return Job(_training(task, machine, len(images) // recipe.batch_size), probe)
+
+
+def embed(spec: Spec, arrays: Arrays) -> Job:
+    frozen = Frozen(encoder(spec), _tree(arrays, "encoder"))
+    fast = embedding.embedder(frozen, hardware.detect())
+
+    @exactly
+    def probe() -> list[np.ndarray]:
+        return [embedding.embedder(frozen, hardware.Hardware())(arrays["images"][:4])["last"]]
+
+    return Job(lambda: fast(arrays["images"]), probe)
+
+
+def generator(spec: Spec, arrays: Arrays) -> Job:
+    method = METHODS[spec["kind"]](**spec["method"])
+    task = method.task(jax.random.key(0), base(arrays))
+
+    @exactly
+    def probe() -> list[np.ndarray]:
+        state = jax.jit(task.init)()._replace(variables={"params": _tree(arrays, "generator")})
+        return [jax.jit(task.run)(state, task.data, task.inputs(np.arange(3)))[1]["loss"]]
+
+    return Job(_training(task, hardware.Hardware(), task.steps), probe)
+
+
+def sessions(spec: Spec, arrays: Arrays) -> Job:
+    frozen, state = Frozen(encoder(spec), _tree(arrays, "encoder")), _state(arrays)
+    labels = np.arange(100).repeat(len(arrays["test"]) // 100)
+    fast = embedding.embedder(frozen, hardware.detect())
+
+    def run(embed: embedding.Embed, shots: np.ndarray, test: np.ndarray) -> Any:
+        features = Features(embed(arrays["pool"])["last"], embed(test)["last"], labels[: len(test)])
+        return jax.device_get(runner.run_draws(BiAG(), state, features, shots))
+
+    shots = np.arange(200).reshape(1, 8, 5, 5)
+
+    @exactly
+    def probe() -> list[np.ndarray]:
+        exact = embedding.embedder(frozen, hardware.Hardware())
+        return [run(exact, shots[:, :2], arrays["test"][:1])[0].weights[60:]]
+
+    return Job(lambda: run(fast, shots, arrays["test"]), probe)
+
+
+def draws(spec: Spec, arrays: Arrays) -> Job:
+    state, features = _state(arrays), arrays["features"]
+    inputs = Features(features[:20_000], features[20_000:], np.arange(100).repeat(100))
+    shots = np.random.default_rng(0).integers(20_000, size=(101, 8, 5, 5))
+    return Job(lambda: jax.device_get(runner.run_draws(BiAG(), state, inputs, shots)), list)
+
+
+def _tree(arrays: Arrays, prefix: str) -> dict[str, Any]:
+    return traverse_util.unflatten_dict(arrays, sep="/")[prefix]
+
+
+def _state(arrays: Arrays) -> State:
+    trained = {"params": _tree(arrays, "generator")}
+    return BiAG().fit(jax.random.key(0), base(arrays), train=lambda task: trained)
+
+
+def _training(task: Task, machine: hardware.Hardware, steps: int) -> Any:
+    """Returns a function that trains for `steps` more steps, in the trainer's chunks."""
+    chunk, data = trainer.compile_chunk(task, machine), jax.device_put(task.data)
+    length, state = trainer.chunk_length(task._replace(steps=steps)), None
+
+    def run() -> None:
+        nonlocal state
+        state = state or jax.jit(task.init)()
+        for done in range(0, steps, length):
+            state, metrics = chunk(state, data, task.inputs(np.arange(done, done + length)))
+            jax.device_get(metrics)
+
+    return run

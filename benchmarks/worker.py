@@ -1,0 +1,58 @@
+"""One contender on one case, in a process of its own, so that its peak memory is its own.
+
+It answers each line of standard input with a line of JSON. It must import without JAX and without
+PyTorch, because it runs in the environments of both.
+"""
+
+import importlib
+import json
+import pathlib
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Job(NamedTuple):
+    """What a contender makes of a case."""
+
+    run: Callable[[], object]  # The timed work. It returns once the work is finished.
+    probe: Callable[[], list[np.ndarray]]  # Float32 values that all contenders must agree on.
+
+
+def main(contender: str, folder: str) -> None:
+    product = contender == "product"
+    module = importlib.import_module("benchmarks.product" if product else "benchmarks.twin.jobs")
+    spec = json.loads(pathlib.Path(folder, "spec.json").read_text())
+    arrays = dict(np.load(pathlib.Path(folder, "arrays.npz")))
+    job = getattr(module, spec["job"])({**spec, "tuned": contender == "tuned"}, arrays)
+
+    def run() -> float:
+        start = time.perf_counter()
+        job.run()
+        return time.perf_counter() - start
+
+    def peak_bytes() -> int:
+        return module.device_peak_bytes() or _host_peak_bytes()
+
+    def probe() -> list[Any]:
+        return [np.ravel(values).tolist() for values in job.probe()]
+
+    commands = {"run": run, "memory": peak_bytes, "probe": probe, "about": module.about}
+    for line in sys.stdin:
+        print(json.dumps(commands[line.strip()]()), flush=True)
+
+
+def _host_peak_bytes() -> int:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's ru_maxrss starts at the parent's peak; this counter starts at zero.
+    status = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
