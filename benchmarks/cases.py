@@ -52,7 +52,7 @@ def cases(accelerator: bool) -> dict[str, Case]:
         "biag_literal": Case(
             "Generator training, `biag_literal`",
             "episodes",
-            partial(_generator, "biag_literal", 25),
+            partial(_generator, "biag_literal", 50),
         ),
         "sessions": Case(
             "All sessions from images", "runs", partial(_sessions, per_class, False), ("stock",)

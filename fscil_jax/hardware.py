@@ -64,7 +64,7 @@ def configure() -> None:
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         folder = platformdirs.user_cache_path("fscil-jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def describe(hardware: Hardware) -> dict[str, Any]:

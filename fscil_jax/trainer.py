@@ -26,8 +26,9 @@ def compile_chunk(task: Task, hardware: Hardware) -> Any:
 
 
 def chunk_length(task: Task) -> int:
-    """Returns a length that divides the run, so that one compilation serves every chunk."""
-    return max(n for n in range(1, task.chunk + 1) if task.steps % n == 0)
+    """Returns a long chunk, if possible one that divides the run and so compiles only once."""
+    lengths = range(task.chunk, task.chunk // 2, -1)
+    return next((n for n in lengths if task.steps % n == 0), min(task.chunk, task.steps))
 
 
 def train(
@@ -46,15 +47,15 @@ def train(
     saved_at, first = time.monotonic(), done
     with progress.bar(label, task.steps, "step", done) as bar:
         while done < task.steps:
-            started = time.monotonic()
-            state, metrics = run(state, data, task.inputs(np.arange(done, done + length)))
+            started, numbers = time.monotonic(), np.arange(done, min(done + length, task.steps))
+            state, metrics = run(state, data, task.inputs(numbers))
             means = {name: float(np.asarray(values).mean()) for name, values in metrics.items()}
-            done += length
+            done += len(numbers)
             _require_finite(means, label, done)
             history.append({"stage": label, "step": done, **means})
             log(history[-1:])
             bar.set_postfix(means, refresh=False)
-            bar.update(length)
+            bar.update(len(numbers))
             if done == first + 2 * length:  # The first chunk's time includes compilation.
                 _warn_if_slow((time.monotonic() - started) / length * (task.steps - done))
             if done == task.steps or time.monotonic() - saved_at > SAVE_EVERY:

@@ -40,6 +40,7 @@ def stay_on_this_machine(server, tmp_path_factory):
     """Downloads go to the loopback server, and compiled code to a temporary cache."""
     cache = str(tmp_path_factory.mktemp("compiled"))
     jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
         patch.setenv("no_proxy", "127.0.0.1")

@@ -1,4 +1,5 @@
 import json
+import os
 import pathlib
 import re
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 import toy
 
 from fscil_jax import cli, trainer
-from fscil_jax.config import from_config, load
+from fscil_jax.config import flag_names, from_config, load
 
 ROOT = pathlib.Path(__file__).parent.parent
 TOY = f"--config={toy.__file__}"
@@ -110,6 +111,27 @@ def test_cifar_biag_has_the_papers_settings():
 
 def test_an_experiment_survives_the_trip_through_a_config_dict():
     assert from_config(toy.get_config()) == toy.EXPERIMENT
+
+
+def test_the_docs_list_every_setting():
+    page = (ROOT / "docs/settings.md").read_text()
+    names = {name.rpartition(".")[2] for name in flag_names(shipped("cifar_biag").to_config())}
+    assert {name for name in names if f"`{name}`" not in page} == set()
+
+
+@pytest.mark.slow
+def test_a_repeated_run_compiles_nothing(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path)}
+
+    def compiled_after_a_run_in(workdir):
+        command = [sys.executable, ROOT / "launch.py", TOY, f"--workdir={tmp_path / workdir}"]
+        subprocess.run(command, env=environment, check=True)
+        return set(tmp_path.glob("**/fscil-jax/compiled/*"))
+
+    first = compiled_after_a_run_in("first")
+    assert any("jit_run-" in path.name for path in first)
+    assert compiled_after_a_run_in("second") == first
 
 
 def launch(tmp_path, name, *flags):

@@ -19,6 +19,7 @@ from fscil_jax.data import sources
 from fscil_jax.errors import UserError
 from fscil_jax.methods import Prototype
 from fscil_jax.storage import checkpoints, knowledge_base
+from fscil_jax.training.task import Task, TrainState
 
 DATA = toy.load()
 replace = dataclasses.replace
@@ -131,6 +132,16 @@ def test_a_resumed_run_equals_an_unbroken_one(original, tmp_path, monkeypatch):
     assert saved[:3] == [32, 64, 96]
     chex.assert_trees_all_equal(weights(tmp_path), weights(original[0]))
     assert (tmp_path / "metrics.jsonl").read_text() == (original[0] / "metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize("steps", [1, 60, 67])
+def test_the_trainer_takes_each_step_once(tmp_path, steps):
+    def step(state, data, number):
+        return TrainState({"seen": state.variables["seen"].at[number].add(1)}, {}), {"loss": 0.0}
+
+    task = Task(lambda: TrainState({"seen": np.zeros(100)}, {}), step, None, steps, chunk=32)
+    seen = trainer.train(task, tmp_path, hardware.Hardware(), lambda rows: None)["seen"]
+    np.testing.assert_array_equal(seen, np.arange(100) < steps)
 
 
 def test_embedding_resumes_at_the_first_missing_shard(tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ class EncoderSettings:
         require_choice("network", self.network, NETWORKS)
         require_choice("head", self.head, ("linear", "cosine"))
         require_range(self, "scale", low=0.01)
-        require("last" in self.views, "views must include 'last'")
+        require(self.views, "views must not be empty")
         layers = name_stages(NETWORKS[self.network].widths)
         for view in self.views:
             require_choice("views", view, [*layers, *(layer + FLIP for layer in layers)])
