@@ -1,6 +1,7 @@
 """The product's side of each case, through the functions that a run calls."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,7 +21,16 @@ from fscil_jax.training.task import Task
 
 Spec = dict[str, Any]
 Arrays = dict[str, np.ndarray]
-exactly = jax.default_matmul_precision("highest")
+
+
+def exactly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function` at the precision that a run gives to work on features."""
+
+    def wrapped(*arguments: Any) -> Any:
+        with hardware.exact_products():
+            return jax.device_get(function(*arguments))
+
+    return wrapped
 
 
 def about() -> dict[str, Any]:
@@ -81,7 +91,7 @@ def generator(spec: Spec, arrays: Arrays) -> Job:
         state = jax.jit(task.init)()._replace(variables={"params": _tree(arrays, "generator")})
         return [jax.jit(task.run)(state, task.data, task.inputs(np.arange(3)))[1]["loss"]]
 
-    return Job(_training(task, hardware.Hardware(), task.steps), probe)
+    return Job(exactly(_training(task, hardware.Hardware(), task.steps)), probe)
 
 
 def sessions(spec: Spec, arrays: Arrays) -> Job:
@@ -91,7 +101,7 @@ def sessions(spec: Spec, arrays: Arrays) -> Job:
 
     def run(embed: embedding.Embed, shots: np.ndarray, test: np.ndarray) -> Any:
         features = Features(embed(arrays["pool"])["last"], embed(test)["last"], labels[: len(test)])
-        return jax.device_get(runner.run_draws(BiAG(), state, features, shots))
+        return exactly(runner.run_draws)(BiAG(), state, features, shots)
 
     shots = np.arange(200).reshape(1, 8, 5, 5)
 
@@ -107,7 +117,7 @@ def draws(spec: Spec, arrays: Arrays) -> Job:
     state, features = _state(arrays), arrays["features"]
     inputs = Features(features[:20_000], features[20_000:], np.arange(100).repeat(100))
     shots = np.random.default_rng(0).integers(20_000, size=(101, 8, 5, 5))
-    return Job(lambda: jax.device_get(runner.run_draws(BiAG(), state, inputs, shots)), list)
+    return Job(lambda: exactly(runner.run_draws)(BiAG(), state, inputs, shots), list)
 
 
 def _tree(arrays: Arrays, prefix: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Chooses the fastest arithmetic for this machine, and compiles for it."""
 
+import contextlib
 import dataclasses
 import os
 import pathlib
@@ -54,6 +55,11 @@ def detect(precision: str = "auto") -> Hardware:
     return Hardware(
         Arithmetic("bfloat16", "onednn" if jax.__version_info__ >= (0, 11) else "matmul")
     )
+
+
+def exact_products() -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which accelerators do not round float32 matrices to multiply them."""
+    return jax.default_matmul_precision("highest")
 
 
 def configure() -> None:

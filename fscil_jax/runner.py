@@ -70,9 +70,9 @@ def _run_stages(run: Run, timed: progress.Stopwatch) -> dict[str, Any]:
     shots = np.stack([split.own_shots(), *drawn])
     outcomes = {}
     for name, method in experiment.methods.items():
-        with timed("fit"):
+        with timed("fit"), hardware.exact_products():
             base = fit(run, name, encoders, features)
-        with timed("sessions"):
+        with timed("sessions"), hardware.exact_products():
             progress.log.info("%s: %d sessions, %d draws", name, split.sessions, len(drawn))
             pool, test = (_read(run, method, features, part) for part in ("pool", "test"))
             inputs = sessions.Features(pool, test, jnp.asarray(split.test.labels))

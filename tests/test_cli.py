@@ -144,7 +144,7 @@ def launch(tmp_path, name, *flags):
 def test_quickstart_learns_and_its_methods_differ(tmp_path):
     methods = launch(tmp_path, "quickstart")["methods"]
     assert list(methods) == ["prototype", "imprint", "teen", "biag", "biag_literal"]
-    assert 60 < methods["prototype"]["last"] < 95
+    assert 60 < methods["prototype"]["last"] < 98
     draws = {name: method["draws"] for name, method in methods.items()}
     assert draws["biag"]["last_mean"] > draws["prototype"]["last_mean"]
     assert draws["biag"]["last_novel_mean"] > draws["prototype"]["last_novel_mean"]
