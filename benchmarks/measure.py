@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.cases import Case
 
-TOLERANCE = 5e-3  # Relative, in float32. A gradient through twenty layers sets it.
+TOLERANCE = 1e-3  # Relative, in float32.
 
 
 class Timing(NamedTuple):

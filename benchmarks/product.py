@@ -65,8 +65,8 @@ def train(spec: Spec, arrays: Arrays) -> Job:
     @exactly
     def probe() -> list[np.ndarray]:
         value, gradients = jax.jit(jax.value_and_grad(loss))(variables["params"])
-        first = "stage1_entry" if spec["network"] == "small" else "stem"
-        return [value, gradients["network"][first]["kernel"]]
+        # Deeper gradients jump wherever rounding tips a ReLU or a maximum; this one is continuous.
+        return [value, gradients["classifier"]]
 
     return Job(_training(task, machine, len(images) // recipe.batch_size), probe)
 

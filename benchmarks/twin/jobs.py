@@ -56,7 +56,7 @@ def train(spec: Spec, arrays: Arrays) -> Job:
         model, labels = build(), _tensor(arrays["labels"][:8])
         loss = functional.cross_entropy(model(_exact(spec, arrays["images"][:8])), labels)
         loss.backward()
-        return _numpy(loss, next(model.parameters()).grad.permute(2, 3, 1, 0))
+        return _numpy(loss, model[-1].weight.grad)
 
     return Job(run, probe)
 
