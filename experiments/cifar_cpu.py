@@ -2,7 +2,7 @@
 
 python launch.py --config=experiments/cifar_cpu.py
 
-Every method reads the last layer, averaged over an image and its mirror.
+Every method reads features that are averaged over an image and its mirror.
 """
 
 from ml_collections import ConfigDict
@@ -17,7 +17,8 @@ from fscil_jax.training.supervised import Recipe
 def get_config() -> ConfigDict:
     return Experiment(
         data=DataSettings(name="cifar100"),
-        encoders={"main": EncoderSettings(network="small", head="cosine", views=("last_flip",))},
+        encoders={"main": EncoderSettings(network="small", head="cosine")},
         train=Recipe(epochs=40, schedule="one_cycle", learning_rate=0.2, nesterov=True),
-        methods={name: kind(view="last_flip") for name, kind in METHODS.items()},
+        methods={name: kind(view=kind.view + "_flip") for name, kind in METHODS.items()},
+        method="calibrated",
     ).to_config()

@@ -1,3 +1,34 @@
-"""Few-shot class-incremental learning in purely functional JAX."""
+"""Few-shot class-incremental learning in purely functional JAX.
 
-__version__ = "0.1.0"
+The library's names are those of `fscil_jax.api`. They load on first use, JAX with them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.2.0"
+__all__ = [
+    "Model",
+    "UserError",
+    "add",
+    "describe",
+    "embed",
+    "evaluate",
+    "explain",
+    "export",
+    "fit",
+    "load",
+    "predict",
+    "remove",
+    "save",
+    "update",
+]
+
+if TYPE_CHECKING:
+    from fscil_jax.api import *
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("fscil_jax.api"), name)

@@ -20,11 +20,17 @@ from fscil_jax.data.protocol import DataSettings, Protocol, split
 from fscil_jax.errors import UserError, require, require_choice, require_range
 from fscil_jax.hardware import PRECISIONS
 from fscil_jax.methods import METHODS, method_from_dict, method_to_dict
-from fscil_jax.methods.method import Method
+from fscil_jax.methods.method import Method, locate
 from fscil_jax.models.encoder import EncoderSettings
+from fscil_jax.training.meta import MetaRecipe, check_classes, meta_task
 from fscil_jax.training.supervised import Recipe, supervised_task
+from fscil_jax.training.task import Task
 
-STAGES = {"supervised": supervised_task}
+# Each training stage's task, and the field of `Experiment` that holds its recipe.
+STAGES: dict[str, tuple[Callable[..., Task], str]] = {
+    "supervised": (supervised_task, "train"),
+    "meta": (meta_task, "meta"),
+}
 T = TypeVar("T")
 
 
@@ -34,6 +40,7 @@ class Experiment:
 
     data: DataSettings = DataSettings()
     train: Recipe = Recipe()
+    meta: MetaRecipe = MetaRecipe()
     encoders: Mapping[str, EncoderSettings] = dataclasses.field(
         default_factory=lambda: {"main": EncoderSettings()}
     )
@@ -57,7 +64,7 @@ class Experiment:
         for name, encoder in self.encoders.items():
             for stage in encoder.stages:
                 require_choice(f"encoders.{name}.stages", stage, STAGES)
-        views = [f"{name}/{view}" for name, e in self.encoders.items() for view in e.views]
+        views = [f"{name}/{view}" for name, e in self.encoders.items() for view in e.possible_views]
         for name, method in self.methods.items():
             for view in jax.tree.leaves(method.views):
                 require_choice(f"methods.{name}.view", "/".join(self.locate(view)), views)
@@ -65,12 +72,22 @@ class Experiment:
     def prepare(self, data_dir: pathlib.Path) -> tuple[Dataset, Protocol]:
         """Returns the checked data set and its protocol."""
         dataset = sources.load(self.data.name, data_dir)
-        return dataset, split(dataset, self.data)
+        protocol = split(dataset, self.data)
+        for encoder in self.encoders.values():
+            encoder.preprocessing(dataset.preprocessing)
+            if "meta" in encoder.stages:
+                check_classes(self.meta, protocol.base.labels, protocol.names)
+        return dataset, protocol
+
+    def with_views(self, name: str) -> EncoderSettings:
+        """Returns an encoder's settings, with the views that methods read among its own."""
+        read = [self.locate(v) for m in self.methods.values() for v in jax.tree.leaves(m.views)]
+        views = {*self.encoders[name].views, *(view for owner, view in read if owner == name)}
+        return dataclasses.replace(self.encoders[name], views=tuple(sorted(views)))
 
     def locate(self, view: str) -> tuple[str, str]:
         """Returns the encoder that a method's view belongs to, and its name there."""
-        encoder, _, name = view.rpartition("/")
-        return encoder or next(iter(self.encoders)), name
+        return locate(view, self.encoders)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the settings as nested dictionaries."""
@@ -104,7 +121,12 @@ def flag_names(config: Any, prefix: str = "config") -> list[str]:
 
 def from_config(config: ConfigDict) -> Experiment:
     """Returns the checked experiment. An error names the setting by its flag."""
-    fields = _plain(config)
+    return from_dict(_plain(config))
+
+
+def from_dict(settings: dict[str, Any]) -> Experiment:
+    """The inverse of `Experiment.to_dict`."""
+    fields = dict(settings)
 
     def section(path: str, build: Callable[..., T], fields: dict[str, Any]) -> T:
         try:
@@ -121,6 +143,7 @@ def from_config(config: ConfigDict) -> Experiment:
         Experiment,
         data=section("config.data", DataSettings, fields.pop("data")),
         train=section("config.train", Recipe, fields.pop("train")),
+        meta=section("config.meta", MetaRecipe, fields.pop("meta")),
         encoders=named("encoders", EncoderSettings),
         methods=named("methods", lambda **settings: method_from_dict(settings)),
     )

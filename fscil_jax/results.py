@@ -1,13 +1,15 @@
-"""The contents of `results.json`, and the tables that the terminal shows."""
+"""The contents of `results.json`."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fscil_jax.data.protocol import DataSettings, Protocol
 from fscil_jax.metrics import Accuracies
+from fscil_jax.models.encoder import Encoder
+from fscil_jax.progress import Meter
+from fscil_jax.storage import pretrained
 
 
 def describe_method(accuracies: Accuracies, split: Protocol) -> dict[str, Any]:
@@ -23,12 +25,13 @@ def describe_method(accuracies: Accuracies, split: Protocol) -> dict[str, Any]:
     per_draw = {
         "last": columns["accuracy"][:, -1],
         "average": columns["accuracy"].mean(1),
-        **{f"last_{name}": columns[name][:, -1] for name in ("base", "novel", "harmonic")},
+        **{f"last_{name}": columns[name][:, -1] for name in Accuracies._fields[1:]},
+        "sessions": columns["accuracy"],
     }
     draws: dict[str, Any] = {"count": len(per_draw["last"]) - 1}
     for name, values in per_draw.items():
-        draws[f"{name}_mean"] = _number(values[1:].mean()) if draws["count"] else None
-        draws[f"{name}_std"] = _number(values[1:].std()) if draws["count"] else None
+        draws[f"{name}_mean"] = values[1:].mean(0).round(4).tolist() if draws["count"] else None
+        draws[f"{name}_std"] = values[1:].std(0).round(4).tolist() if draws["count"] else None
     last, average = _number(per_draw["last"][0]), _number(per_draw["average"][0])
     return {"sessions": sessions, "last": last, "average": average, "draws": draws}
 
@@ -46,52 +49,27 @@ def describe_split(split: Protocol, settings: DataSettings) -> dict[str, Any]:
     }
 
 
-def format_results(results: dict[str, Any]) -> str:
-    """Returns a table of sessions for each method, then a summary of all methods."""
-    blocks, summary = [_format_split(results["split"])], []
-    labels = {"accuracy": "all", "base": "base", "novel": "novel", "harmonic": "harmonic"}
-    for name, method in results["methods"].items():
-        sessions, draws = method["sessions"], method["draws"]
-        rows = [[f"  {label}", *(_cell(s[key]) for s in sessions)] for key, label in labels.items()]
-        header = [[name, *range(len(sessions))], ["  classes", *(s["classes"] for s in sessions)]]
-        blocks.append(_table([*header, *rows]))
-        own = (sessions[0]["accuracy"], method["last"], method["average"], sessions[-1]["novel"])
-        spread = f"{_cell(draws['last_mean'])} +- {_cell(draws['last_std'])}"
-        summary.append([name, *map(_cell, own), spread, _cell(draws["last_novel_mean"])])
-    over = f"{draws['count']} draws"
-    titles = ["method", "first", "last", "average", "novel", f"last, {over}", f"novel, {over}"]
-    return "\n\n".join([*blocks, _table([titles, *summary])])
+def describe_encoder(module: Encoder) -> dict[str, Any]:
+    """Returns the network, its input size, and the source of any pretrained weights."""
+    weights = pretrained.origin(module.settings)
+    return {
+        "network": module.settings.network,
+        "size": module.preprocessing.size,
+        "weights": weights,
+    }
 
 
-def format_protocol(split: Protocol, settings: DataSettings) -> str:
-    """Returns the number of classes and images in each session."""
-    rows: list[Sequence[Any]] = [["session", "new classes", "training images", "test images"]]
-    for session in range(split.sessions + 1):
-        new = (split.ways, split.ways * split.shots)
-        counts = new if session else (split.base_classes, len(split.base.rows))
-        tested = np.sum(split.test.labels < split.base_classes + session * split.ways)
-        rows.append([session, *counts, tested])
-    return f"{_format_split(describe_split(split, settings))}\n\n{_table(rows)}"
+def describe_memory(meter: Meter) -> dict[str, Any]:
+    """Returns each stage's peak in gigabytes. A CPU has no device memory of its own."""
 
+    def gigabytes(count: int | None) -> float | None:
+        return None if count is None else round(count / 1e9, 2)
 
-def _format_split(split: dict[str, Any]) -> str:
-    kind = "standard split" if split["standard"] else "non-standard, seeded split"
-    if split["validation"]:
-        kind = "validation protocol (non-standard; no test image is used)"
-    return f"{split['data']}, {kind}, sha256 {split['sha256'][:16]}"
+    return {
+        stage: {"host": gigabytes(meter.host_bytes[stage]), "device": gigabytes(device)}
+        for stage, device in meter.device_bytes.items()
+    }
 
 
 def _number(value: float) -> float | None:
     return None if math.isnan(value) else round(float(value), 4)
-
-
-def _cell(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
-
-
-def _table(rows: Sequence[Sequence[Any]]) -> str:
-    cells = [[str(cell) for cell in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join(
-        "  ".join([row[0].ljust(max(first, 12)), *map(str.rjust, row[1:], widths)]) for row in cells
-    )

@@ -26,13 +26,21 @@ def run_sessions(
     method: Method, base: State, features: Features, shots: Int[Array, "sessions ways shots"]
 ) -> tuple[State, metrics.Accuracies]:
     """Returns the last state, and the accuracies of every session, the base session first."""
+    return _scan(method, base, features._replace(test=method.query(base, features.test)), shots)
+
+
+def _scan(
+    method: Method, base: State, features: Features, shots: Int[Array, "sessions ways shots"]
+) -> tuple[State, metrics.Accuracies]:
+    """Takes the test images as queries, which no session changes."""
     sessions, ways, per_class = shots.shape
     base_classes = len(base.weights)
     labels = jnp.arange(ways).repeat(per_class)
 
     def evaluate(state: State) -> metrics.Accuracies:
-        predictions = method.score(state, features.test).argmax(-1)
-        return metrics.accuracies(predictions, features.test_labels, base_classes, state.seen.sum())
+        predictions = table.compare(state, features.test).argmax(-1)
+        seen = state.seen.sum()
+        return metrics.accuracies(predictions, features.test_labels, base_classes, seen, ways)
 
     def session(state: State, inputs: tuple[Array, Array]) -> tuple[State, metrics.Accuracies]:
         rows, images = inputs
@@ -54,12 +62,14 @@ def run_draws(
     # Whole chunks only: a shorter last one would be compiled apart.
     chunks = -(-draws // max(1, _SCORES_AT_ONCE // scores))
     shots = jnp.resize(shots, (chunks, -(-draws // chunks), *shots.shape[1:]))
-    run_chunk = jax.vmap(lambda shots: run_sessions(method, base, features, shots))
+    features = features._replace(test=method.query(base, features.test))
+    run_chunk = jax.vmap(lambda shots: _scan(method, base, features, shots))
 
     def chunk(kept: State, inputs: tuple[Array, Array]) -> tuple[State, metrics.Accuracies]:
         is_first, shots = inputs
         states, accuracies = run_chunk(shots)
-        return jax.tree.map(lambda a, b: jnp.where(is_first, a[0], b), states, kept), accuracies
+        rows = jax.tree.map(lambda a, b: jnp.where(is_first, a[0], b), states[1:], kept[1:])
+        return State(kept.shared, *rows), accuracies
 
     empty = table.grow(base, len(base.weights) + sessions * ways)
     first, accuracies = jax.lax.scan(chunk, empty, (jnp.arange(chunks) == 0, shots))

@@ -1,16 +1,17 @@
 """The one trainer: runs any `Task` in scanned chunks, and logs and saves between them."""
 
-import pathlib
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 from flax import serialization
 
-from fscil_jax import progress
-from fscil_jax.errors import require
+from fscil_jax import cluster, progress
+from fscil_jax.errors import Preempted, require
 from fscil_jax.hardware import Hardware
 from fscil_jax.storage import checkpoints
 from fscil_jax.training.task import Task, TrainState
@@ -31,49 +32,79 @@ def chunk_length(task: Task) -> int:
     return next((n for n in lengths if task.steps % n == 0), min(task.chunk, task.steps))
 
 
+def chunk_inputs(task: Task, hardware: Hardware, done: int) -> Iterator[Any]:
+    """Yields the inputs of each chunk after `done` steps, which Grain reads ahead of time."""
+    import grain  # Slow to import, and only training needs it.
+
+    length = chunk_length(task)
+
+    def read(start: int) -> Any:
+        inputs = task.inputs(np.arange(start, min(start + length, task.steps)))
+        if task.stream is None:
+            return hardware.replicate(inputs)
+        return *hardware.replicate(inputs[:-1]), hardware.scatter(task.stream, inputs[-1])
+
+    chunks = grain.MapDataset.source(range(done, task.steps, length)).map(read)
+    ahead = grain.ReadOptions(num_threads=2, prefetch_buffer_size=2)
+    with contextlib.closing(iter(chunks.to_iter_dataset(ahead))) as iterator:
+        yield from iterator
+
+
 def train(
-    task: Task, folder: pathlib.Path, hardware: Hardware, log: Callable[[list[Row]], None]
+    task: Task,
+    folder: epath.Path,
+    label: str,
+    hardware: Hardware,
+    log: Callable[[str, list[Row]], None],
 ) -> dict[str, Any]:
     """Returns the trained variables, going on from the newest checkpoint in `folder`."""
-    label = folder.name.rpartition("-")[0]
     state, done, history = _restore(task, folder)
-    log(history)
+    log(label, history)
     if done == task.steps:
         progress.log.info("%s: reusing %s", label, folder)
         return state.variables
 
     run, length = compile_chunk(task, hardware), chunk_length(task)
-    data, state = jax.device_put((task.data, state))
+    data, state = hardware.replicate((task.data, state))
     saved_at, first = time.monotonic(), done
-    with progress.bar(label, task.steps, "step", done) as bar:
-        while done < task.steps:
-            started, numbers = time.monotonic(), np.arange(done, min(done + length, task.steps))
-            state, metrics = run(state, data, task.inputs(numbers))
+    with cluster.deferred_sigterm() as asked, progress.bar(label, task.steps, "step", done) as bar:
+        for inputs in chunk_inputs(task, hardware, done):
+            started = time.monotonic()
+            state, metrics = run(state, data, inputs)
             means = {name: float(np.asarray(values).mean()) for name, values in metrics.items()}
-            done += len(numbers)
+            done = min(done + length, task.steps)
             _require_finite(means, label, done)
-            history.append({"stage": label, "step": done, **means})
-            log(history[-1:])
+            history.append({"step": done, **means})
+            log(label, history[-1:])
             bar.set_postfix(means, refresh=False)
-            bar.update(len(numbers))
+            bar.update(done - bar.n)
             if done == first + 2 * length:  # The first chunk's time includes compilation.
                 _warn_if_slow((time.monotonic() - started) / length * (task.steps - done))
-            if done == task.steps or time.monotonic() - saved_at > SAVE_EVERY:
-                tree = jax.device_get(serialization.to_state_dict(state))
-                _require_finite(tree, label, done)
-                checkpoints.save_step(folder, done, tree, {"history": history})
+            # Hosts have their own clocks and signals, but must save and stop at the same step.
+            wishes = asked.is_set(), time.monotonic() - saved_at > SAVE_EVERY
+            stop, due = cluster.gathered(wishes).any(0)
+            if stop or due or done == task.steps:
+                _save(folder, label, state, history)
                 saved_at = time.monotonic()
+            if stop:
+                raise Preempted
     return jax.device_get(state.variables)
 
 
-def _restore(task: Task, folder: pathlib.Path) -> tuple[TrainState, int, list[Row]]:
+def _restore(task: Task, folder: epath.Path) -> tuple[TrainState, int, list[Row]]:
     """Returns the state, the steps done and the log so far."""
     saved = checkpoints.steps(folder)
     if not saved:
-        return jax.jit(task.init)(), 0, []
+        return task.init(), 0, []
     tree, notes = checkpoints.load(saved[-1])
     state = serialization.from_state_dict(jax.eval_shape(task.init), tree)
     return state, int(saved[-1].name), notes["history"]
+
+
+def _save(folder: epath.Path, label: str, state: TrainState, history: list[Row]) -> None:
+    tree, step = jax.device_get(serialization.to_state_dict(state)), history[-1]["step"]
+    _require_finite(tree, label, step)
+    cluster.once(lambda: checkpoints.save_step(folder, step, tree, {"history": history}))
 
 
 def _require_finite(tree: Any, label: str, step: int) -> None:

@@ -7,17 +7,33 @@ import threading
 import hypothesis
 import jax
 import numpy as np
+import photos
 import pytest
 
-from fscil_jax.data import cifar, split_lists
+from fscil_jax import cli
+from fscil_jax.data import cifar, cub, split_lists
+from fscil_jax.errors import UserError
 from fscil_jax.methods.method import Base
+from fscil_jax.models.encoder import EncoderSettings
+from fscil_jax.models.networks import NETWORKS
+from fscil_jax.storage import pretrained
 
+os.environ["HF_HUB_OFFLINE"] = "1"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=3, help="Processes that each kill test ends.")
+
+
+@pytest.fixture(scope="session")
+def kills(request):
+    return request.config.getoption("kills")
 
 
 class QuietHandler(http.server.SimpleHTTPRequestHandler):
@@ -45,6 +61,7 @@ def stay_on_this_machine(server, tmp_path_factory):
         patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setattr(cifar, "URL", f"{server[1]}/missing.tar.gz")
+        patch.setattr(cub, "URL", f"{server[1]}/missing.tgz")
         patch.setattr(split_lists, "URL", f"{server[1]}/missing")
         yield
 
@@ -55,6 +72,26 @@ def real_data():
     if not (any(folder.glob("cifar-100-*")) and (folder / "index_list/cifar100").is_dir()):
         pytest.skip("FSCIL_DATA_DIR does not hold CIFAR-100 and its split lists")
     return folder
+
+
+@pytest.fixture(scope="session")
+def cached_weights():
+    def path(network):
+        try:
+            return pretrained.locate(EncoderSettings(network), NETWORKS[network].published)
+        except UserError:
+            pytest.skip(f"the Hugging Face cache does not hold {network}")
+
+    return path
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """The folder of a model of three colours, which no test may change."""
+    folder = photos.write(tmp_path_factory.mktemp("colours"), ["red", "green", "blue"])
+    model = tmp_path_factory.mktemp("model")
+    assert cli.main(["fit", str(folder), f"--model={model}", "--encoder=tiny", "--epochs=32"]) == 0
+    return model
 
 
 @pytest.fixture(scope="session")

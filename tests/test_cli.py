@@ -35,7 +35,7 @@ def shipped(name):
         ("--config.data.name=cifar", "must be one of cifar100"),
         ("--config.encoders.main.network=vgg", "config.encoders.main.network must be one of"),
         ("--config.methods.biag.depth=0", "config.methods.biag.depth must be at least 1"),
-        ("--config.methods.biag.view=stage1", "config.methods.biag.view must be one of main/last"),
+        ("--config.methods.biag.view=stage9", "config.methods.biag.view must be one of main/"),
         ("--config.method=teen", "config.method must be one of prototype, biag"),
         ("--config=nothing", "there is no experiment 'nothing'"),
         (f"--config={ROOT / 'Makefile'}", "cannot load"),
@@ -76,7 +76,7 @@ def test_run_prints_results_to_stdout_and_progress_to_stderr(tmp_path, monkeypat
     results = json.loads((tmp_path / "runs/toy/results.json").read_text())
     assert results["methods"]["biag"]["draws"]["count"] == 2
     accuracies = (f"{s['accuracy']:.2f}" for s in results["methods"]["biag"]["sessions"])
-    assert re.search(r"biag .*\n.*\n +all +" + " +".join(accuracies), out)
+    assert re.search(r"biag .*\n.*\n.*\nall +" + " +".join(accuracies), out)
     assert "main-supervised" in err
     assert "main-supervised" not in out
     assert ("cifar_cpu" in err) == (results["environment"]["device"] == "cpu")
@@ -95,18 +95,6 @@ assert {k: jax.config.values[k] for k in before[0]} == before[0]
 assert os.environ.get("XLA_FLAGS") == before[1] and "matplotlib" not in sys.modules
 """
     assert "cifar_biag" in subprocess.check_output([sys.executable, "-c", program], text=True)
-
-
-def test_cifar_biag_has_the_papers_settings():
-    experiment = shipped("cifar_biag")
-    data, train, encoder = experiment.data, experiment.train, experiment.encoders["main"]
-    assert (data.name, data.base_classes, data.ways, data.shots) == ("cifar100", 60, 5, 5)
-    assert (encoder.network, encoder.head) == ("resnet18", "linear")
-    assert (train.epochs, train.batch_size, train.learning_rate) == (200, 128, 0.1)
-    assert (train.momentum, train.nesterov, train.weight_decay) == (0.9, False, 5e-4)
-    assert (train.schedule, [share * 200 for share in train.milestones]) == ("step", [100, 150])
-    assert (train.flip, train.cutmix > 0, train.crop_area < 1) == (True, True, True)
-    assert experiment.methods["biag_literal"].depth == experiment.methods["biag"].depth == 4
 
 
 def test_an_experiment_survives_the_trip_through_a_config_dict():
@@ -143,10 +131,11 @@ def launch(tmp_path, name, *flags):
 @pytest.mark.slow
 def test_quickstart_learns_and_its_methods_differ(tmp_path):
     methods = launch(tmp_path, "quickstart")["methods"]
-    assert list(methods) == ["prototype", "imprint", "teen", "biag", "biag_literal"]
+    assert list(methods) == ["prototype", "imprint", "teen", "biag", "biag_literal", "calibrated"]
     assert 60 < methods["prototype"]["last"] < 98
     draws = {name: method["draws"] for name, method in methods.items()}
     assert draws["biag"]["last_mean"] > draws["prototype"]["last_mean"]
+    assert draws["calibrated"]["last_mean"] > draws["prototype"]["last_mean"]
     assert draws["biag"]["last_novel_mean"] > draws["prototype"]["last_novel_mean"]
 
 

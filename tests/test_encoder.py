@@ -5,8 +5,9 @@ import pytest
 import reference
 
 from fscil_jax import embedding, hardware
-from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen, Preprocessing
+from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.layers import ConvNorm, max_pool
+from fscil_jax.models.preprocessing import Preprocessing
 
 KEY = jax.random.key(0)
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 16, 16, 3), dtype=np.uint8)
@@ -29,6 +30,10 @@ def variables():
         # The well-known totals, less their classifiers.
         ("resnet18_224", 224, 11_689_512 - 513_000, 512),
         ("resnet18", 32, 11_173_962 - 5_130, 512),
+        ("resnet50", 224, 25_557_032 - 2_049_000, 2048),
+        ("resnet101", 224, 44_549_160 - 2_049_000, 2048),
+        ("resnet12", 84, 12_424_320, 640),
+        ("vit_b16", 224, 86_567_656 - 769_000, 768),
         ("resnet20", 32, 272_474 - 650, 64),
     ],
 )

@@ -9,7 +9,7 @@ import reference
 from hypothesis import strategies
 
 from fscil_jax import metrics, sessions
-from fscil_jax.methods import BiAG, Imprint, LiteralBiAG, Prototype, Teen, table
+from fscil_jax.methods import BiAG, Calibrated, Imprint, LiteralBiAG, Prototype, Rhd, Teen, table
 from fscil_jax.methods.method import Base
 from fscil_jax.methods.whitening import whitening
 
@@ -22,7 +22,8 @@ FEATURES = sessions.Features(
 )
 DRAWS = RNG.integers(200, size=(5, 2, 2, 3))
 GENERATIVE = {"depth": 2, "steps": 20, "episodes": 2}
-METHODS = [Prototype(), Imprint(), Teen(), BiAG(**GENERATIVE), LiteralBiAG(**GENERATIVE)]
+METHODS = [Prototype(), Imprint(), Teen(), Rhd(), Calibrated()]
+METHODS += [BiAG(**GENERATIVE), LiteralBiAG(**GENERATIVE)]
 
 
 @pytest.fixture(scope="module", params=METHODS, ids=lambda method: type(method).__name__)
@@ -144,17 +145,17 @@ def test_all_sessions_and_draws_trace_once(base):
 def test_the_worked_example_of_the_docs():
     labels = np.array([0, 0, 0, 1, 1, 1, 2, 2, 2, 2, 3])
     predictions = np.array([0, 0, 0, 1, 1, 2, 2, 0, 0, 1, 3])
-    result = metrics.accuracies(predictions, labels, base_classes=2, seen=3)
-    assert np.array(result) == pytest.approx([60, 83.33, 25, 38.46], abs=0.01)
-    assert np.isnan(metrics.accuracies(predictions, labels, 2, seen=2)[2:]).all()
-    assert metrics.accuracies(labels + 1, labels, 2, seen=3).harmonic == 0
+    result = metrics.accuracies(predictions, labels, base_classes=2, seen=3, ways=1)
+    assert np.array(result) == pytest.approx([60, 83.33, 25, 38.46, 25], abs=0.01)
+    assert np.isnan(metrics.accuracies(predictions, labels, 2, seen=2, ways=1)[2:]).all()
+    assert metrics.accuracies(labels + 1, labels, 2, seen=3, ways=1).harmonic == 0
 
 
 @hypothesis.given(strategies.integers(0, 2**32), strategies.integers(1, 5))
 def test_accuracy_is_the_image_weighted_mean_of_base_and_novel(seed, base_classes):
     rng = np.random.default_rng(seed)
     labels = np.append(np.arange(8), rng.integers(8, size=40))
-    result = metrics.accuracies(rng.integers(6, size=48), labels, base_classes, seen=6)
+    result = metrics.accuracies(rng.integers(6, size=48), labels, base_classes, seen=6, ways=1)
     weights = np.sum(labels < base_classes), np.sum((labels >= base_classes) & (labels < 6))
     expected = np.average([result.base, result.novel], weights=weights)
     assert result.accuracy == pytest.approx(expected, abs=1e-4)

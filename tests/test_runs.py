@@ -18,7 +18,7 @@ from fscil_jax import embedding, hardware, runner, trainer
 from fscil_jax.data import sources
 from fscil_jax.errors import UserError
 from fscil_jax.methods import Prototype
-from fscil_jax.storage import checkpoints, knowledge_base
+from fscil_jax.storage import checkpoints, journal, knowledge_base
 from fscil_jax.training.task import Task, TrainState
 
 DATA = toy.load()
@@ -92,7 +92,7 @@ def test_another_view_reuses_the_encoder(finished):
     before, encoder = stages(finished), toy.EXPERIMENT.encoders["main"]
     encoders = {"main": replace(encoder, views=("last", "stage1"))}
     run(finished, encoders=encoders, methods={"prototype": Prototype("stage1")}, method="prototype")
-    assert "main-supervised" not in added(before, stages(finished))
+    assert "supervised" not in added(before, stages(finished))
     assert weights(finished)[1].weights.shape == (12, 32)
 
 
@@ -140,21 +140,20 @@ def test_the_trainer_takes_each_step_once(tmp_path, steps):
         return TrainState({"seen": state.variables["seen"].at[number].add(1)}, {}), {"loss": 0.0}
 
     task = Task(lambda: TrainState({"seen": np.zeros(100)}, {}), step, None, steps, chunk=32)
-    seen = trainer.train(task, tmp_path, hardware.Hardware(), lambda rows: None)["seen"]
+    seen = trainer.train(task, tmp_path, "test", hardware.Hardware(), journal.discard)["seen"]
     np.testing.assert_array_equal(seen, np.arange(100) < steps)
 
 
-def test_embedding_resumes_at_the_first_missing_shard(tmp_path, monkeypatch):
+def test_embedding_resumes_at_the_first_missing_shard(tmp_path):
     sizes = []
 
-    def embed(images):
-        sizes.append(len(images))
-        return {"last": images.mean((1, 2))}
+    def embed(images, rows):
+        sizes.append(len(rows))
+        yield {"last": images[rows].mean((1, 2))}
 
-    monkeypatch.setattr(embedding, "SHARD", 200)
-    embedding.embed_stored(embed, DATA.images, tmp_path)
+    embedding.embed_stored(embed, DATA.images, tmp_path, shard=200)
     shutil.rmtree(tmp_path / "200")
-    views = embedding.embed_stored(embed, DATA.images, tmp_path)
+    views = embedding.embed_stored(embed, DATA.images, tmp_path, shard=200)
     assert sizes == [200, 112, 112]
     np.testing.assert_array_equal(views["last"], DATA.images.mean((1, 2)))
 
@@ -195,7 +194,7 @@ def test_other_peoples_folders_and_busy_ones_are_refused(finished, tmp_path):
 
 
 def test_a_damaged_checkpoint_is_named(finished):
-    (stage,) = (finished / "checkpoints").glob("main-supervised-*")
+    (stage,) = (finished / "checkpoints").glob("supervised-*")
     for file in stage.rglob("*.ocdbt"):
         file.write_bytes(b"")
     with pytest.raises(UserError, match=f"{stage.name}.* is damaged"):

@@ -13,7 +13,7 @@ from PIL import Image
 
 from fscil_jax import hardware
 from fscil_jax.models.encoder import Encoder, EncoderSettings
-from fscil_jax.training import augment, supervised
+from fscil_jax.training import augment, descent, muon, supervised
 from fscil_jax.training.supervised import Recipe
 
 KEY = jax.random.key(0)
@@ -26,12 +26,12 @@ ENCODER = Encoder(EncoderSettings(network="tiny"), DATA.preprocessing, 12)
 def test_step_decay_scales_with_the_epochs(epochs):
     steps = epochs * 234
     at = [0, steps // 2 - 1, steps // 2, steps * 3 // 4 - 1, steps * 3 // 4, steps - 1]
-    rates = [supervised.learning_rate(Recipe(epochs=epochs), steps, step) for step in at]
+    rates = [descent.learning_rate(Recipe(epochs=epochs), steps, step) for step in at]
     np.testing.assert_allclose(rates, [0.1, 0.1, 0.01, 0.01, 0.001, 0.001], rtol=1e-5)
 
 
 def test_one_cycle_rises_then_falls():
-    rates = [supervised.learning_rate(Recipe(schedule="one_cycle"), 1000, s) for s in (0, 200, 999)]
+    rates = [descent.learning_rate(Recipe(schedule="one_cycle"), 1000, s) for s in (0, 200, 999)]
     np.testing.assert_allclose(rates, [0, 0.1, 0], atol=1e-3)
 
 
@@ -106,3 +106,15 @@ def test_this_machines_fast_path_trains_like_float32():
     exact = losses(hardware.detect("float32"))
     assert exact[-5:].mean() < 0.7 * exact[0]
     chex.assert_trees_all_close(losses(hardware.detect()), exact, atol=0.05)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 8, 16), (1, 1, 8, 32)])
+def test_muon_keeps_directions_and_evens_out_their_sizes(shape):
+    update = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    u, values, v = np.linalg.svd(update.reshape(-1, shape[-1]), full_matrices=False)
+    values /= np.linalg.norm(values)
+    for _ in range(3):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    expected = (u * values @ v).reshape(shape)
+    np.testing.assert_allclose(muon.orthogonalised(update), expected, atol=1e-3)
+    assert 0.6 < values.min() < values.max() < 1.25

@@ -7,7 +7,8 @@ from fscil_jax.data import sources
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import DataSettings
 from fscil_jax.methods import BiAG, Prototype
-from fscil_jax.models.encoder import EncoderSettings, Preprocessing
+from fscil_jax.models.encoder import EncoderSettings
+from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.training.supervised import Recipe
 
 

@@ -14,7 +14,7 @@ from fscil_jax.data import split_lists
 from fscil_jax.data.dataset import Dataset, Standard
 from fscil_jax.data.download import download
 from fscil_jax.errors import UserError, require
-from fscil_jax.models.encoder import Preprocessing
+from fscil_jax.models.preprocessing import Preprocessing
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz"
 SHA256 = "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
@@ -39,15 +39,22 @@ def load(data_dir: pathlib.Path) -> Dataset:
     require(len(names) == 100, f"{paths[2]} is damaged: it names {len(names)} classes, not 100")
     parts = [_checked(parse(batches[i], paths[i]), IMAGES[i], paths[i]) for i in range(2)]
     pixels, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-
-    def sessions() -> list[np.ndarray]:
-        return [np.array(rows, np.int64) for rows in split_lists.read(data_dir, "cifar100")]
-
-    return Dataset(
+    dataset = Dataset(
         images=np.ascontiguousarray(pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)),
         labels=labels.astype(np.int32),
         is_test=np.arange(len(labels)) >= IMAGES[0],
         names=tuple(names),
+    )
+    return as_standard(dataset, data_dir)
+
+
+def as_standard(dataset: Dataset, data_dir: pathlib.Path) -> Dataset:
+    """Returns rows in the publisher's order with the usual preprocessing and protocol."""
+
+    def sessions() -> list[np.ndarray]:
+        return [np.array(rows, np.int64) for rows in split_lists.read(data_dir, "cifar100")]
+
+    return dataset._replace(
         preprocessing=Preprocessing(32, 32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276)),
         standard=Standard(60, 5, 5, sessions),
     )

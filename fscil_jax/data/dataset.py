@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fscil_jax.models.encoder import Preprocessing
+from fscil_jax.data.images import Images
+from fscil_jax.models.preprocessing import Preprocessing
 
 
 class Standard(NamedTuple):
@@ -21,9 +22,9 @@ class Standard(NamedTuple):
 class Dataset(NamedTuple):
     """Images and labels by row. Labels index `names`."""
 
-    images: np.ndarray  # [rows, height, width, 3], uint8
+    images: Images
     labels: np.ndarray
     is_test: np.ndarray
     names: tuple[str, ...]
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None = None  # By default, each network's own.
     standard: Standard | None = None

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from fscil_jax.data.dataset import Dataset
-from fscil_jax.models.encoder import Preprocessing
+from fscil_jax.models.preprocessing import Preprocessing
 
 # Every font below has all of these, and no two are the same shape.
 CHARACTERS = (

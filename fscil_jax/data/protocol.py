@@ -21,6 +21,7 @@ class DataSettings:
     ways: int = 5
     shots: int = 5
     seed: int = 0  # Of seeded splits, the validation protocol and the two caps.
+    shuffle_classes: bool = False  # Classes arrive in a seeded order, not the data set's.
     base_images: int = 0  # The most training images per base class; 0 is all.
     pool: int = 0  # The most images per new class that draws sample from; 0 is all.
     validation: bool = False  # Use only the base classes' training images.
@@ -60,6 +61,11 @@ class Protocol(NamedTuple):
         """The number of incremental sessions."""
         return (len(self.names) - self.base_classes) // self.ways
 
+    @property
+    def rows(self) -> np.ndarray:
+        """Every row of the data set that the experiment reads."""
+        return np.concatenate([self.base.rows, self.pool.rows, self.test.rows])
+
     def own_shots(self) -> np.ndarray:
         """Returns the split's shots as positions in `pool`: [sessions, ways, shots]."""
         _, starts = np.unique(self.pool.labels, return_index=True)
@@ -81,6 +87,10 @@ def split(dataset: Dataset, settings: DataSettings) -> Protocol:
     test, names = _by_class(dataset, dataset.is_test), dataset.names
     shape = dataset.standard
     standard = shape is not None and shape[:3] == (base, ways, shots)
+    if settings.shuffle_classes:
+        standard, order = False, rng.permutation(len(names))
+        names = tuple(names[c] for c in order)
+        train, test = [train[c] for c in order], [test[c] for c in order]
     if shape is not None and standard:
         train = _follow_lists(dataset, shape, train)
     if settings.validation:
@@ -118,15 +128,17 @@ def _check_shape(classes: int, settings: DataSettings) -> None:
 
 
 def _by_class(dataset: Dataset, wanted: np.ndarray) -> Rows:
-    return [np.flatnonzero(wanted & (dataset.labels == c)) for c in range(len(dataset.names))]
+    rows = np.flatnonzero(wanted)
+    counts = np.bincount(dataset.labels[rows], minlength=len(dataset.names))
+    return np.split(rows[np.argsort(dataset.labels[rows], kind="stable")], counts.cumsum()[:-1])
 
 
 def _follow_lists(dataset: Dataset, standard: Standard, train: Rows) -> Rows:
     """Keeps the listed images of each base class, and puts each new class's listed shots first."""
-    listed = np.concatenate(standard.sessions())
+    listed = np.isin(np.arange(len(dataset.labels)), np.concatenate(standard.sessions()))
     result = []
     for label, rows in enumerate(train):
-        on_list = np.isin(rows, listed)
+        on_list = listed[rows]
         if label < standard.base_classes:
             result.append(rows[on_list])
             continue

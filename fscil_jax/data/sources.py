@@ -1,15 +1,26 @@
 """The data sets, by the name in `config.data.name`."""
 
 import pathlib
+from collections.abc import Callable
 
-from fscil_jax.data import cifar, glyphs
+from fscil_jax.data import cifar, cub, folders, glyphs, imagenet, mini_imagenet, tfds
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.errors import require_choice
 
-SOURCES = {"cifar100": cifar.load, "glyphs": glyphs.load}
+SOURCES: dict[str, Callable[[pathlib.Path], Dataset]] = {
+    "cifar100": cifar.load,
+    "mini_imagenet": mini_imagenet.load,
+    "cub200": cub.load,
+    "imagenet": imagenet.load,
+    "glyphs": glyphs.load,
+}
+_FAMILIES = {"folder": folders.load, "tfds": tfds.load}
 
 
 def load(name: str, data_dir: pathlib.Path) -> Dataset:
     """Returns the named data set from `data_dir`, where it is downloaded if it is missing."""
-    require_choice("config.data.name", name, SOURCES)
+    family, _, member = name.partition(":")
+    if family in _FAMILIES:
+        return _FAMILIES[family](member, data_dir)
+    require_choice("config.data.name", name, [*SOURCES, "folder:<path>", "tfds:<name>"])
     return SOURCES[name](data_dir)

@@ -6,27 +6,33 @@ from typing import Any
 from fscil_jax.errors import require_choice
 from fscil_jax.methods.biag import BiAG
 from fscil_jax.methods.biag_literal import LiteralBiAG
+from fscil_jax.methods.calibrated import Calibrated
 from fscil_jax.methods.imprint import Imprint
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.prototype import Prototype
+from fscil_jax.methods.rhd import Rhd
 from fscil_jax.methods.teen import Teen
+from fscil_jax.methods.tlce import Tlce
 
+# Those that suit any encoder, and that an experiment runs unless it names others.
 METHODS: dict[str, type[Method]] = {
     "prototype": Prototype,
     "imprint": Imprint,
     "teen": Teen,
     "biag": BiAG,
     "biag_literal": LiteralBiAG,
+    "calibrated": Calibrated,
 }
+KINDS: dict[str, type[Method]] = {**METHODS, "rhd": Rhd, "tlce": Tlce}
 
 
 def method_to_dict(method: Method) -> dict[str, Any]:
-    """Returns the method's settings, and under "kind" its name in `METHODS`."""
-    kinds = {cls: kind for kind, cls in METHODS.items()}
+    """Returns the method's settings, and under "kind" its name in `KINDS`."""
+    kinds = {cls: kind for kind, cls in KINDS.items()}
     return {"kind": kinds[type(method)], **dataclasses.asdict(method)}
 
 
 def method_from_dict(fields: dict[str, Any]) -> Method:
     """The inverse of `method_to_dict`."""
-    require_choice("kind", fields["kind"], METHODS)
-    return METHODS[fields["kind"]](**{k: v for k, v in fields.items() if k != "kind"})
+    require_choice("kind", fields["kind"], KINDS)
+    return KINDS[fields["kind"]](**{k: v for k, v in fields.items() if k != "kind"})

@@ -48,9 +48,8 @@ class BiAG(Generative):
     def project(self, state: State, prototypes: Float[Array, "c d"]) -> Float[Array, "c d"]:
         return prototypes @ state.shared["whitening"]
 
-    def score(self, state: State, features: Float[Array, "n d"]) -> Float[Array, "n c"]:
-        # The map is symmetric, and there are far fewer weights than images to apply it to.
-        return super().score(state._replace(weights=self.project(state, state.weights)), features)
+    def query(self, state: State, features: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        return self.project(state, unit(features))
 
     def task(self, key: PRNGKeyArray, base: Base) -> Task:
         """Returns the generator's training on whitened features."""

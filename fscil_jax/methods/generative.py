@@ -6,7 +6,7 @@ import dataclasses
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from fscil_jax.errors import require_range
+from fscil_jax.errors import require, require_range
 from fscil_jax.methods import table
 from fscil_jax.methods.method import Method, Session
 from fscil_jax.methods.table import State
@@ -38,15 +38,27 @@ class Generative(Architecture, Method):
         return prototypes
 
     def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
+        return self._apply(state.shared["generator"], self._classes(state, session))
+
+    def attention(self, state: State, session: Session) -> Float[Array, "new c"] | None:
+        """Returns the last WPAA's attention."""
+        if not self.wpaa:
+            return None
+        variables, classes = {"params": state.shared["generator"]}, self._classes(state, session)
+        _, sown = self.generator.apply(variables, classes, mutable="intermediates")
+        return sown["intermediates"][f"wpaa{self.depth - 1}"]["attention"]["shares"][0]
+
+    def _classes(self, state: State, session: Session) -> Classes:
         new = self.project(state, session.prototypes)
         old = self.project(state, table.prototypes(state.statistics))
-        classes = Classes(new, session.is_new, state.weights, old, session.is_old)
-        return self._apply(state.shared["generator"], classes)
+        return Classes(new, session.is_new, state.weights, old, session.is_old)
 
     def _apply(self, params: PyTree, classes: Classes) -> Float[Array, "new d"]:
         return jnp.asarray(self.generator.apply({"params": params}, classes))
 
     def _task(self, key: PRNGKeyArray, width: int, loss: EpisodeLoss, data: PyTree) -> Task:
+        require(len(data[0]) > 1, "a generator needs at least two base classes to learn from")
+
         def init(key: PRNGKeyArray) -> PyTree:
             row, kept = jnp.ones((1, width)), jnp.ones(1, bool)
             return self.generator.init(key, Classes(row, kept, row, row, kept))["params"]

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, final
 
 import chex
 import jax
@@ -15,10 +16,16 @@ from fscil_jax.methods.table import State, Statistics
 from fscil_jax.training.task import Train, train_at_once
 
 
+def locate(view: str, encoders: Iterable[str]) -> tuple[str, str]:
+    """Returns the encoder that "<encoder>/<view>" names, by default the first, and the view."""
+    encoder, _, name = view.rpartition("/")
+    return encoder or next(iter(encoders)), name
+
+
 class Base(NamedTuple):
     """The base session as a method sees it, and the shape of the sessions to come."""
 
-    features: Float[Array, "n d"]
+    features: PyTree  # One [n, d] array per view.
     labels: Int[Array, " n"]
     classes: int
     ways: int
@@ -40,9 +47,14 @@ class Base(NamedTuple):
 class Session(NamedTuple):
     """The classes that `add` is writing, and those that they may look at."""
 
-    prototypes: Float[Array, "new d"]
+    statistics: Statistics  # Over all their images so far.
     is_new: Bool[Array, " new"]  # False for padding.
     is_old: Bool[Array, " c"]
+
+    @property
+    def prototypes(self) -> PyTree:
+        """Their means, as one [new, d] array per view."""
+        return table.prototypes(self.statistics)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +65,7 @@ class Method(abc.ABC):
 
     @property
     def views(self) -> PyTree[str]:
-        """The views to read. Features arrive as a pytree of the same shape."""
+        """The view to read, or a dictionary of views. Features arrive in the same shape."""
         return self.view
 
     @abc.abstractmethod
@@ -78,12 +90,22 @@ class Method(abc.ABC):
         is_new = statistics["count"] > 0
         rows = jnp.where(is_new, rows, len(state.weights))  # Out of range: writes are dropped.
         totals = jax.tree.map(lambda a, b: a.at[rows].add(b), state.statistics, statistics)
-        prototypes = table.prototypes(jax.tree.map(lambda a: a[rows], totals))
-        session = Session(prototypes, is_new, is_old=state.seen.at[rows].set(False))
+        session = Session(
+            jax.tree.map(lambda a: a[rows], totals), is_new, is_old=state.seen.at[rows].set(False)
+        )
         weights = state.weights.at[rows].set(self.generate(state, session))
         return State(state.shared, totals, weights)
 
-    def score(self, state: State, features: Float[Array, "n d"]) -> Float[Array, "n c"]:
+    def attention(self, state: State, session: Session) -> Float[Array, "new c"] | None:
+        """Returns how much the first rows each lend to a session's weights, if any do."""
+        return None
+
+    def query(self, state: State, features: PyTree) -> Float[Array, "n d"]:
+        """Returns images in the space of the weights. It may read only `state.shared`."""
+        return unit(features)
+
+    @final
+    def score(self, state: State, features: PyTree) -> Float[Array, "n c"]:
         """Returns each image's score for each class, and minus infinity for unseen rows."""
-        chex.assert_rank(features, 2)
-        return jnp.where(state.seen[None], unit(features) @ state.weights.T, -jnp.inf)
+        chex.assert_rank(jax.tree.leaves(features), 2)
+        return table.compare(state, self.query(state, features))

@@ -22,17 +22,23 @@ class State(NamedTuple):
         return self.statistics["count"] > 0
 
 
-def summarise(features: Float[Array, "n d"], labels: Int[Array, " n"], classes: int) -> Statistics:
+def summarise(features: PyTree, labels: Int[Array, " n"], classes: int) -> Statistics:
     """Returns each class's count and sum. Labels outside [0, classes) are padding."""
     return {
         "count": jax.ops.segment_sum(jnp.ones(len(labels)), labels, classes),
-        "total": jax.ops.segment_sum(features, labels, classes),
+        "total": jax.tree.map(lambda view: jax.ops.segment_sum(view, labels, classes), features),
     }
 
 
-def prototypes(statistics: Statistics) -> Float[Array, "c d"]:
+def prototypes(statistics: Statistics) -> PyTree:
     """Returns the class means (BiAG's Equation 2), and zeros for classes without images."""
-    return statistics["total"] / jnp.maximum(statistics["count"], 1)[:, None]
+    counts = jnp.maximum(statistics["count"], 1)[:, None]
+    return jax.tree.map(lambda total: total / counts, statistics["total"])
+
+
+def compare(state: State, queries: Float[Array, "n d"]) -> Float[Array, "n c"]:
+    """Returns each query's product with each weight, and minus infinity for unseen rows."""
+    return jnp.where(state.seen[None], queries @ state.weights.T, -jnp.inf)
 
 
 def grow(state: State, capacity: int) -> State:
@@ -42,3 +48,8 @@ def grow(state: State, capacity: int) -> State:
         return jnp.pad(rows, [(0, capacity - len(rows))] + [(0, 0)] * (rows.ndim - 1))
 
     return State(state.shared, jax.tree.map(pad, state.statistics), pad(state.weights))
+
+
+def forget(state: State, rows: Int[Array, " n"]) -> State:
+    """Returns the state with `rows` zeroed, and so unseen."""
+    return State(state.shared, *jax.tree.map(lambda x: x.at[rows].set(0), state[1:]))

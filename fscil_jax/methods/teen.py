@@ -28,6 +28,8 @@ class Teen(Method):
         return State({"base": means}, base.statistics(), means)
 
     def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
-        new, base = unit(session.prototypes), state.shared["base"]
-        similar = jax.nn.softmax(self.scale * cosine(new, base)) @ base
-        return unit((1 - self.shift) * new + self.shift * unit(similar))
+        similar = self.attention(state, session) @ state.shared["base"]
+        return unit((1 - self.shift) * unit(session.prototypes) + self.shift * unit(similar))
+
+    def attention(self, state: State, session: Session) -> Float[Array, "new base"]:
+        return jax.nn.softmax(self.scale * cosine(session.prototypes, state.shared["base"]))

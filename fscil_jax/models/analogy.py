@@ -30,7 +30,9 @@ class Attention(nn.Module):
         else:
             log_scale = self.param("log_scale", nn.initializers.constant(jnp.log(16.0)), ())
             logits = jnp.exp(log_scale) * cosine(queries, keys)
-        return nn.softmax(jnp.where(mask[None], logits, -1e9)) @ values
+        shares = nn.softmax(jnp.where(mask[None], logits, -1e9))
+        self.sow("intermediates", "shares", shares)
+        return shares @ values
 
 
 class SCM(nn.Module):

@@ -5,34 +5,18 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from fscil_jax.algebra import cosine, per_channel
+from fscil_jax.algebra import cosine, per_channel, unit
 from fscil_jax.errors import require, require_choice, require_range
-from fscil_jax.models.layers import Arithmetic, name_stages
-from fscil_jax.models.resnet import ResNet
-from fscil_jax.models.small import SmallNet
+from fscil_jax.models.layers import Arithmetic
+from fscil_jax.models.networks import NETWORKS, Published
+from fscil_jax.models.preprocessing import Preprocessing
 
 Pixels = Shaped[Array, "n height width 3"]  # From 0 to 255.
 Variables = dict[str, Any]
 FLIP = "_flip"
-NETWORKS: dict[str, ResNet | SmallNet] = {
-    "resnet18": ResNet((64, 128, 256, 512), blocks=2),
-    "resnet18_224": ResNet((64, 128, 256, 512), blocks=2, large_images=True),
-    "resnet20": ResNet((16, 32, 64), blocks=3),
-    "small": SmallNet((64, 128, 256, 768)),
-    "tiny": SmallNet((32, 64, 128)),
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Preprocessing:
-    """Resize the short side to `resize`, crop the centre to `size`, normalise each channel."""
-
-    size: int
-    resize: int
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+STACK = "stack"  # The view of all layers side by side, each at length one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,55 +24,100 @@ class EncoderSettings:
     """Settings under `config.encoders.<name>`."""
 
     network: str = "resnet18"
+    weights: str = ""  # A local copy of a pretrained network's folder; by default it is fetched.
+    size: int = 0  # Of the input; 0 is the pretrained network's, or else the data set's.
+    resize: int = 0  # Of the short side before the crop; 0 keeps its usual ratio to `size`.
+    projection: int = 0  # The width of a linear layer after the network; 0 is none.
+    seed: int = 0  # Added to `config.seed`, so that the members of an ensemble differ.
     head: str = "linear"  # The base classifier: "linear" (without bias) or "cosine".
     scale: float = 16.0  # What the cosine head multiplies its cosines by.
     stages: tuple[str, ...] = ("supervised",)  # Training stages, in order.
-    views: tuple[str, ...] = ("last",)  # Layers to keep; "<layer>_flip" averages both mirrorings.
+    views: tuple[str, ...] = ()  # Layers to keep, beside those that methods read.
 
     def __post_init__(self) -> None:
         require_choice("network", self.network, NETWORKS)
         require_choice("head", self.head, ("linear", "cosine"))
         require_range(self, "scale", low=0.01)
-        require(self.views, "views must not be empty")
-        layers = name_stages(NETWORKS[self.network].widths)
+        require_range(self, "size", "resize", "projection", "seed", low=0, high=2**16)
+        require(self.published or not self.weights, "weights needs a pretrained network")
+        patch = getattr(NETWORKS[self.network].module, "patch", 1)
+        require(self.size % patch == 0, f"size must be a multiple of the patch size, {patch}")
         for view in self.views:
-            require_choice("views", view, [*layers, *(layer + FLIP for layer in layers)])
+            require_choice("views", view, self.possible_views)
+
+    @property
+    def published(self) -> Published | None:
+        return NETWORKS[self.network].published
+
+    @property
+    def possible_views(self) -> list[str]:
+        """Each layer, their stack, and each of those averaged over an image and its mirror."""
+        layers = [*NETWORKS[self.network].module.layers, STACK]
+        layers += ["backbone"] if self.projection else []
+        return [*layers, *(layer + FLIP for layer in layers)]
+
+    def preprocessing(self, data: Preprocessing | None = None) -> Preprocessing:
+        """Returns a pretrained network's own, else the data set's, at the sizes that are set."""
+        usual = NETWORKS[self.network].preprocessing if self.published or not data else data
+        size = self.size or usual.size
+        resize = self.resize or round(size * usual.resize / usual.size)
+        require(16 <= size <= resize or not (self.size or self.resize), _SIZES.format(resize, size))
+        return dataclasses.replace(usual, size=size, resize=resize)
+
+
+_SIZES = "an encoder's size must be from 16 to its resize ({}), not {}"
 
 
 class Encoder(nn.Module):
-    """A network and its classifier over the base classes."""
+    """A network and, if it has training stages, its classifier over the base classes."""
 
     settings: EncoderSettings
     preprocessing: Preprocessing
-    classes: int
+    classes: int = 0
     arithmetic: Arithmetic = Arithmetic()
 
     def setup(self) -> None:
-        self.network = NETWORKS[self.settings.network].clone(arithmetic=self.arithmetic)
-        shape = self.classes, self.network.widths[-1]
-        initialiser = nn.initializers.variance_scaling(1 / 3, "fan_out", "uniform")
-        self.classifier = self.param("classifier", initialiser, shape)
+        self.network = NETWORKS[self.settings.network].module.clone(arithmetic=self.arithmetic)
+        if self.settings.projection:
+            self.projection = nn.Dense(self.settings.projection)
+        if self.settings.stages:
+            shape = self.classes, self.settings.projection or self.network.layers["last"]
+            initialiser = nn.initializers.variance_scaling(1 / 3, "fan_out", "uniform")
+            self.classifier = self.param("classifier", initialiser, shape)
 
     def __call__(self, images: Pixels, train: bool = False) -> Float[Array, "n c"]:
-        """Returns the base classes' logits, h_W(f(x)) in BiAG's Equation 1."""
-        features = self._layers(images, train)["last"]
+        """Returns the base classes' logits: BiAG's Equation 1, or TLCE's Equations 2 and 8."""
+        features = self.features(images, train)
         if self.settings.head == "cosine":
             return self.settings.scale * cosine(features, self.classifier)
         return features @ self.classifier.T
 
+    @nn.nowrap
+    def initial(self, key: PRNGKeyArray) -> Variables:
+        """Returns random variables."""
+        size = self.preprocessing.size
+        return dict(self.init(key, jnp.zeros((1, size, size, 3), jnp.uint8), method="features"))
+
+    def features(self, images: Pixels, train: bool = False) -> Float[Array, "n d"]:
+        """Returns the last layer, G(F(x)) in TLCE's Equation 1."""
+        return self._layers(images, train)["last"]
+
     def embed(self, images: Pixels) -> dict[str, Float[Array, "n d"]]:
-        """Returns each view that the settings name."""
+        """Returns each view that the settings name, or else the last layer."""
         views = self._layers(images)
         if any(view.endswith(FLIP) for view in self.settings.views):
             mirrored = self._layers(images[:, :, ::-1])
             views |= {name + FLIP: (views[name] + mirrored[name]) / 2 for name in mirrored}
-        return {name: views[name] for name in self.settings.views}
+        return {name: views[name] for name in self.settings.views or ("last",)}
 
     def _layers(self, images: Pixels, train: bool = False) -> dict[str, Float[Array, "n d"]]:
         x = images.astype(jnp.float32) / 255
         mean = per_channel(jnp.array(self.preprocessing.mean), x)
         std = per_channel(jnp.array(self.preprocessing.std), x)
-        return self.network((x - mean) / std, train)
+        layers = self.network((x - mean) / std, train)
+        if self.settings.projection:
+            layers |= {"backbone": layers["last"], "last": self.projection(layers["last"])}
+        return {**layers, STACK: jnp.concatenate([unit(layer) for layer in layers.values()], -1)}
 
 
 class Frozen(NamedTuple):
@@ -96,3 +125,9 @@ class Frozen(NamedTuple):
 
     module: Encoder
     variables: Variables
+
+    def classifier(self, view: str) -> Float[Array, "c d"] | None:
+        """Returns the base classifier's weights, if they were trained on this view's layer."""
+        is_current = self.module.settings.stages[-1:] == ("supervised",)
+        is_its_layer = view.rpartition("/")[2].removesuffix(FLIP) == "last"
+        return self.variables["params"]["classifier"] if is_current and is_its_layer else None

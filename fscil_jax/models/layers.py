@@ -61,10 +61,17 @@ class ConvNorm(nn.Module):
         return (y * gain + shift).astype(dtype)
 
 
-def name_stages(widths: tuple[int, ...]) -> dict[str, int]:
-    """Returns each stage's width by the name of its view."""
-    names = [*(f"stage{i}" for i in range(1, len(widths))), "last"]
-    return dict(zip(names, widths, strict=True))
+class Staged(nn.Module):
+    """A convolutional network with one width per stage."""
+
+    widths: tuple[int, ...]
+    arithmetic: Arithmetic = Arithmetic()
+
+    @property
+    def layers(self) -> dict[str, int]:
+        """Each stage's width by the name of its view."""
+        names = [*(f"stage{i}" for i in range(1, len(self.widths))), "last"]
+        return dict(zip(names, self.widths, strict=True))
 
 
 def halve(x: Maps) -> Maps:

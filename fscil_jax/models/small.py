@@ -6,22 +6,19 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from fscil_jax.models.convolution import Maps
-from fscil_jax.models.layers import Arithmetic, ConvNorm, name_stages
+from fscil_jax.models.layers import ConvNorm, Staged
 
 
-class SmallNet(nn.Module):
+class SmallNet(Staged):
     """Each stage is a max-pooled convolution, then two more beside a shortcut.
 
     The last width is a 1 x 1 convolution: wide features keep more of what new classes need.
     """
 
-    widths: tuple[int, ...]
-    arithmetic: Arithmetic = Arithmetic()
-
     @nn.compact
     def __call__(self, x: Maps, train: bool = False) -> dict[str, Float[Array, "n d"]]:
         pooled = {}
-        for name, width in name_stages(self.widths).items():
+        for name, width in self.layers.items():
             layer = functools.partial(ConvNorm, width, arithmetic=self.arithmetic)
             if name == "last":
                 x = nn.relu(layer(size=1, name=name)(x, train))

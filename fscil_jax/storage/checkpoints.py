@@ -2,76 +2,128 @@
 
 import contextlib
 import json
-import pathlib
-import shutil
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import orbax.checkpoint as orbax
 import orbax.checkpoint.experimental.v1 as ocp
+from etils import epath
 
-from fscil_jax.errors import require
+from fscil_jax import cluster
+from fscil_jax.errors import UserError, require
 
 Tree = dict[str, Any]  # Nested dictionaries of arrays.
+PathLike = str | os.PathLike[str]
 
 
-def save(path: pathlib.Path, tree: Tree, notes: dict[str, Any] | None = None) -> None:
+def save(path: PathLike, tree: Tree, notes: dict[str, Any] | None = None) -> None:
     """Writes a new checkpoint, with JSON `notes`. It appears whole or not at all."""
+    # NumPy arrays record no devices, so any machine can load them.
+    arrays = orbax.args.PyTreeSave(jax.device_get(tree))
     with whole(path) as partial:
-        # NumPy arrays record no devices, so any machine can load them.
-        ocp.save(partial / "arrays", jax.device_get(tree))
+        try:
+            _writer().save(partial / "arrays", orbax.args.Composite(state=arrays))
+        except (ValueError, RuntimeError) as error:  # How TensorStore reports a full disk.
+            reason = str(error).partition(" [")[0].rpartition(": ")[2]
+            raise UserError(f"cannot write {path}: {reason}") from error
         (partial / "notes.json").write_text(json.dumps(notes or {}))
-        files = (file for file in partial.rglob("*") if file.is_file())
-        checksums = {file.relative_to(partial).as_posix(): _checksum(file) for file in files}
+        checksums = {name: _checksum(partial / name) for name in _files(partial)}
         (partial / "checksums.json").write_text(json.dumps(checksums))
+        if "://" not in str(partial):  # The rename must not reach the disk before the files do.
+            for name in _files(partial):
+                with open(partial / name, "rb+") as file:  # noqa: PTH123
+                    os.fsync(file.fileno())
 
 
-def load(path: pathlib.Path) -> tuple[Tree, dict[str, Any]]:
+def load(folder: PathLike) -> tuple[Tree, dict[str, Any]]:
     """Returns a checkpoint's NumPy arrays and its notes."""
+    path = epath.Path(folder)
     # Orbax reads in the background, and meets damage with a traceback per array.
     try:
-        checksums = json.loads((path / "checksums.json").read_bytes())
-        intact = all(_checksum(path / name) == value for name, value in checksums.items())
-    except (FileNotFoundError, ValueError):
+        checksums = dict(json.loads((path / "checksums.json").read_bytes()))
+        intact = checksums and all(_checksum(path / n) == value for n, value in checksums.items())
+    except (FileNotFoundError, ValueError, TypeError):
         intact = False
     require(intact, f"the checkpoint {path} is damaged; restore it, or remove it and run again")
-    tree: Any = ocp.load(path.resolve() / "arrays")
-    return tree, json.loads((path / "notes.json").read_bytes())
+    with _alone():
+        tree: Any = ocp.load(path.resolve() / "arrays")
+    return tree, notes(path)
+
+
+def notes(path: epath.Path) -> dict[str, Any]:
+    """Returns a checkpoint's notes without checking it, and none if they cannot be read."""
+    try:
+        return dict(json.loads((path / "notes.json").read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
 
 
 @contextlib.contextmanager
-def whole(path: pathlib.Path) -> Iterator[pathlib.Path]:
-    """Yields an empty folder, which becomes `path` in one step if the block finishes."""
-    partial = path.resolve().with_name(path.name + ".partial")
-    shutil.rmtree(partial, ignore_errors=True)
+def whole(folder: PathLike) -> Iterator[epath.Path]:
+    """Yields an empty folder, which becomes `folder` in one step if the block finishes."""
+    path = epath.Path(folder).resolve()
+    partial = path.with_name(path.name + ".partial")
+    partial.rmtree(missing_ok=True)
     partial.mkdir(parents=True)
-    yield partial
-    partial.rename(path)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.rmtree(missing_ok=True)
 
 
-def cached(path: pathlib.Path, compute: Callable[[], Tree]) -> Tree:
-    """Returns the tree at `path`, which is computed first if it is missing.
+def cached(path: epath.Path, compute: Callable[[], Tree]) -> Tree:
+    """Returns the tree at `path`, which all hosts compute first if it is missing.
 
     The result always comes from disk, so a first run and a repeated one see the same values.
     """
     if not path.exists():
-        save(path, compute())
+        tree = compute()
+        cluster.once(lambda: save(path, tree))
     return load(path)[0]
 
 
-def steps(folder: pathlib.Path) -> list[pathlib.Path]:
+def steps(folder: PathLike) -> list[epath.Path]:
     """Returns the finished checkpoints that are numbered in `folder`, oldest first."""
-    return sorted((p for p in folder.glob("*") if p.name.isdecimal()), key=lambda p: int(p.name))
+    entries = epath.Path(folder).iterdir() if epath.Path(folder).is_dir() else ()
+    return sorted((p for p in entries if p.name.isdecimal()), key=lambda p: int(p.name))
 
 
-def save_step(folder: pathlib.Path, step: int, tree: Tree, notes: dict[str, Any]) -> None:
+def save_step(folder: PathLike, step: int, tree: Tree, notes: dict[str, Any]) -> None:
     """Writes a numbered checkpoint, then removes older and unfinished ones."""
-    save(folder / str(step), tree, notes)
+    save(epath.Path(folder) / str(step), tree, notes)
+    for path in epath.Path(folder).iterdir():
+        if path.name.removesuffix(".partial").isdecimal() and path.name != str(step):
+            path.rmtree()
+
+
+def _writer() -> orbax.Checkpointer:
+    """Returns a writer for this host alone. Orbax's v1 `save` would wait for all the others."""
+    host = jax.process_index()
+    alone = orbax.options.MultiprocessingOptions(host, {host}, f"host{host}")
+    arrays = orbax.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=alone)
+    options = orbax.CompositeOptions(multiprocessing_options=alone)
+    handler = orbax.CompositeCheckpointHandler(composite_options=options, state=arrays)
+    return orbax.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _alone() -> Any:
+    """Returns a context in which Orbax does not wait for other hosts."""
+    context = ocp.Context()
+    context.multiprocessing.primary_host = jax.process_index()
+    context.multiprocessing.active_processes = {jax.process_index()}
+    context.multiprocessing.barrier_sync_key_prefix = f"host{jax.process_index()}"
+    return context
+
+
+def _files(folder: epath.Path, prefix: str = "") -> Iterator[str]:
     for path in folder.iterdir():
-        if path.is_dir() and path.name != str(step):
-            shutil.rmtree(path)
+        name = prefix + path.name
+        yield from _files(path, name + "/") if path.is_dir() else [name]
 
 
-def _checksum(file: pathlib.Path) -> int:
+def _checksum(file: epath.Path) -> int:
     return zlib.crc32(file.read_bytes())

@@ -4,18 +4,20 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import pathlib
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import filelock
 import numpy as np
+from etils import epath
 
+from fscil_jax import cluster
 from fscil_jax.errors import UserError, require
+from fscil_jax.storage.checkpoints import PathLike
 
 # config.json says whose the others are, so it is the last to leave and the first to arrive.
-_OUTPUTS = ("model", "metrics.jsonl", "results.json", "config.json")
+_OUTPUTS = ("model", "analyses", "metrics.jsonl", "report.html", "results.json", "config.json")
 _MARKER = "data_sha256"
 
 
@@ -31,60 +33,94 @@ def fingerprint(*inputs: Any) -> str:
     return hashlib.sha256(json.dumps(inputs, default=encode, sort_keys=True).encode()).hexdigest()
 
 
-def write_json(path: pathlib.Path, value: Any) -> None:
+def write_text(path: epath.Path, text: str) -> None:
     """Replaces `path` in one step."""
     partial = path.with_name(path.name + ".partial")
-    partial.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    partial.write_bytes(text.encode(errors="replace"))
     partial.replace(path)
+
+
+def write_json(path: epath.Path, value: Any) -> None:
+    """Replaces `path` in one step."""
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def tuples(value: Any) -> Any:
+    """Returns settings that were read from JSON, which turns their tuples into lists."""
+    if isinstance(value, dict):
+        return {key: tuples(item) for key, item in value.items()}
+    return tuple(value) if isinstance(value, list) else value
 
 
 @dataclasses.dataclass(frozen=True)
 class Workdir:
     """A folder that this process has claimed."""
 
-    path: pathlib.Path
+    path: epath.Path
 
-    def stage(self, name: str, *inputs: Any) -> pathlib.Path:
+    def stage(self, name: str, *inputs: Any) -> epath.Path:
         """Returns where a stage is stored. Give it everything that its result depends on."""
         return self.path / "checkpoints" / f"{name}-{fingerprint(*inputs)[:16]}"
 
-    def set_aside(self, output: pathlib.Path) -> None:
+    def set_aside(self, output: epath.Path) -> None:
         """Moves an output that is about to be replaced into `earlier/`."""
         (self.path / "earlier").mkdir(exist_ok=True)
         output.rename(self.path / "earlier" / f"{output.name}-{time.time_ns()}")
 
-    def log(self, rows: list[dict[str, Any]]) -> None:
-        """Appends to `metrics.jsonl`."""
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rows)
+
+@dataclasses.dataclass(frozen=True)
+class Finished:
+    """What a finished run left in its folder."""
+
+    path: epath.Path
+    settings: dict[str, Any]
+    data_sha256: str
+    results: dict[str, Any]
+
+
+def finished(folder: PathLike) -> Finished:
+    """Returns the run in `folder`."""
+    path = epath.Path(folder).expanduser()
+    path = path.parent if path.name == "results.json" else path
+    require((path / "results.json").exists(), f"{path} is not a finished run: no results.json")
+    try:
+        settings = tuples(json.loads((path / "config.json").read_bytes()))
+        results = json.loads((path / "results.json").read_bytes())
+        require(results["methods"] and "encoders" in results, f"{path} is outdated; run it again")
+        return Finished(path, settings, settings.pop(_MARKER), results)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(f"config.json or results.json in {path} is damaged") from error
 
 
 @contextlib.contextmanager
-def claim(path: pathlib.Path, config: dict[str, Any], data_sha256: str) -> Iterator[Workdir]:
-    """Locks `path` for one run. Outputs of other settings or data move to `earlier/<hash>`."""
-    record = {**config, _MARKER: data_sha256}
+def claim(folder: PathLike, config: dict[str, Any], data_sha256: str) -> Iterator[Workdir]:
+    """Locks a folder for one run. Outputs of other settings or data move to `earlier/<hash>`."""
+    path, record = epath.Path(folder).expanduser(), {**config, _MARKER: data_sha256}
     require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
     _recorded(path)  # Refuse someone else's folder before leaving a lock file in it.
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(path / ".lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise UserError(f"another run is using {path}; choose another --workdir") from error
-    with lock:
+
+    def take() -> None:
+        path.mkdir(parents=True, exist_ok=True)
+        if "://" not in str(path):  # Buckets have no locks.
+            try:
+                held.enter_context(filelock.FileLock(path / ".lock").acquire(blocking=False))
+            except filelock.Timeout as error:
+                raise UserError(f"another run is using {path}; choose another --workdir") from error
         previous = _recorded(path)
         if previous is not None and fingerprint(previous) != fingerprint(record):
             _move_outputs(path, _archive(path, previous))
         write_json(path / "config.json", record)
         if (archive := _archive(path, record)).exists():
             _move_outputs(archive, path)
-            with contextlib.suppress(OSError):  # The user's own files stay where they are.
+            if not any(archive.iterdir()):  # The user's own files stay where they are.
                 archive.rmdir()
-        # Every stage logs its whole history, so resuming repeats no line.
-        (path / "metrics.jsonl").write_text("")
+
+    with contextlib.ExitStack() as held:
+        cluster.once(take)
         yield Workdir(path)
 
 
-def _recorded(path: pathlib.Path) -> dict[str, Any] | None:
+def _recorded(path: epath.Path) -> dict[str, Any] | None:
     """Returns the settings of the outputs in `path`, if it has any."""
     present = [name for name in _OUTPUTS if (path / name).exists()]
     if not present:
@@ -96,11 +132,11 @@ def _recorded(path: pathlib.Path) -> dict[str, Any] | None:
     raise UserError(f"{path / present[0]} does not belong to a run; choose another --workdir")
 
 
-def _archive(path: pathlib.Path, record: dict[str, Any]) -> pathlib.Path:
+def _archive(path: epath.Path, record: dict[str, Any]) -> epath.Path:
     return path / "earlier" / fingerprint(record)[:16]
 
 
-def _move_outputs(source: pathlib.Path, target: pathlib.Path) -> None:
+def _move_outputs(source: epath.Path, target: epath.Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     for name in _OUTPUTS:
         if (source / name).exists():

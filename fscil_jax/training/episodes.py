@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from fscil_jax.algebra import unit
+from fscil_jax.algebra import spread, unit
 from fscil_jax.training.task import Metrics, Task, TrainState, descend
 
 # The loss of one episode, from parameters, data, a key that all episodes of the step share, and
@@ -65,7 +65,7 @@ def mean_loss(
     loss: EpisodeLoss, params: PyTree, data: PyTree, step_key: PRNGKeyArray, keys: PRNGKeyArray
 ) -> Array:
     """Returns the mean loss of one episode per key."""
-    return jax.vmap(loss, (None, None, None, 0))(params, data, step_key, keys).mean()
+    return jax.vmap(loss, (None, None, None, 0))(params, data, step_key, spread(keys)).mean()
 
 
 def episodic_task(
@@ -81,6 +81,7 @@ def episodic_task(
     """Returns the task of minimising `loss` with Adam, at a rate that decays to zero."""
     optimiser = optax.adam(optax.cosine_decay_schedule(learning_rate, steps))
 
+    @jax.jit
     def start() -> TrainState:
         params = init(jax.random.fold_in(key, 0))
         return TrainState({"params": params}, optimiser.init(params))

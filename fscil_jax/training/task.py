@@ -1,7 +1,7 @@
 """What the trainer trains: an initial state and a pure step."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -9,6 +9,14 @@ import optax
 from jaxtyping import Array, PyTree
 
 Metrics = dict[str, Array]
+
+
+class Source(Protocol):
+    """Uint8 images, indexed by an array of rows of any shape. A NumPy array is one."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 class TrainState(NamedTuple):
@@ -30,6 +38,8 @@ class Task(NamedTuple):
     steps: int
     chunk: int  # The most steps that run between two looks at the loss.
     inputs: Callable[[np.ndarray], PyTree] = np.asarray  # Step numbers to one input per step.
+    # Images too many for `data`. An input then ends in rows, which the trainer swaps for pixels.
+    stream: Source | None = None
 
     def run(self, state: TrainState, data: PyTree, inputs: PyTree) -> tuple[TrainState, Metrics]:
         """Returns the state after one step per input, and every step's metrics."""

@@ -1,0 +1,38 @@
+"""The papers' analyses. Each reuses a finished run's encoders and features."""
+
+import pathlib
+from collections.abc import Callable
+
+from fscil_jax import config, stages
+from fscil_jax.analyses import ablations, cost, geometry, robustness
+from fscil_jax.analyses.study import Study
+from fscil_jax.errors import require, require_choice
+from fscil_jax.report.tables import Table, as_csv
+from fscil_jax.storage import workdir
+from fscil_jax.storage.checkpoints import PathLike
+
+ANALYSES: dict[str, Callable[[Study], list[Table]]] = {
+    "modules": ablations.modules,
+    "lambda": ablations.tkn_share,
+    "components": ablations.components,
+    "orthogonality": geometry.orthogonality,
+    "tsne": geometry.tsne,
+    "neighbours": geometry.neighbours,
+    "noise": robustness.noise,
+    "cost": cost.cost,
+}
+
+
+def analyse(name: str, folder: PathLike, data_dir: pathlib.Path) -> list[Table]:
+    """Returns the analysis's tables, and saves them and any figure in the run's `analyses/`."""
+    require_choice("the analysis", name, ANALYSES)
+    finished = workdir.finished(folder)
+    experiment = config.from_dict(finished.settings)
+    data = stages.read_data(experiment, data_dir)
+    require(data.sha256 == finished.data_sha256, f"the data has changed since {folder} was run")
+    with stages.open_run(experiment, data, finished.path) as run:
+        study = Study(run, finished.results)
+        tables = ANALYSES[name](study)
+        for number, table in enumerate(tables, start=1):
+            study.save(f"{name}{f'-{number}' if tables[1:] else ''}.csv", as_csv(table) + "\n")
+    return tables

@@ -1,0 +1,65 @@
+"""Methods with parts switched off or changed, on the same features and draws."""
+
+import dataclasses
+from typing import Any
+
+from fscil_jax.analyses.study import Study
+from fscil_jax.methods import BiAG, Imprint, LiteralBiAG, Prototype, Rhd, Tlce
+from fscil_jax.methods.generative import Generative
+from fscil_jax.methods.method import Method
+from fscil_jax.report.tables import Table
+
+_ALL = {"wpaa": True, "wsa": True, "scm": True, "linear_scm": False}
+_ARCHITECTURES: dict[str, dict[str, Any]] = {
+    "WPAA": {**_ALL, "wsa": False, "scm": False},
+    "WPAA + WSA": {**_ALL, "scm": False},
+    "WPAA + WSA + SCM": _ALL,
+    "linear SCM": {**_ALL, "linear_scm": True},
+    **{f"depth {depth}": {**_ALL, "depth": depth} for depth in (1, 2, 4, 6)},
+}
+
+
+def modules(study: Study) -> list[Table]:
+    """Returns BiAG's Table X and Figure 4, for each form of BiAG that the run has."""
+    from fscil_jax.report import plots  # Matplotlib is slow to import.
+
+    study.first(Generative)  # type: ignore[type-abstract]
+    tables, kinds = [], {type(method) for method in study.run.experiment.methods.values()}
+    for name, kind in (("biag", BiAG), ("biag_literal", LiteralBiAG)):
+        if kind not in kinds:
+            continue
+        full: Generative = study.first(kind)
+        # Without any module the paper appends class means to its classifier.
+        bare = dataclasses.replace(full, wpaa=False, wsa=False, scm=False)
+        variants: dict[str, Method] = {"none": bare if kind is BiAG else Imprint(full.view)}
+        variants |= {row: dataclasses.replace(full, **new) for row, new in _ARCHITECTURES.items()}
+        rows = {row: study.measure(f"{name}, {row}", method) for row, method in variants.items()}
+        study.save(f"modules-{name}.svg", plots.sessions(rows))
+        tables.append(study.table(f"The modules of {name}", "Modules", rows))
+    return tables
+
+
+def tkn_share(study: Study) -> list[Table]:
+    """Returns TLCE's Table 3."""
+    tlce = study.first(Tlce)
+    variants = {f"{n / 10}": dataclasses.replace(tlce, tkn_share=n / 10) for n in range(11)}
+    rows = {row: study.measure(f"lambda {row}", method) for row, method in variants.items()}
+    return [study.table("TKN's share of the score", "Lambda", rows)]
+
+
+def components(study: Study) -> list[Table]:
+    """Returns TLCE's Table 4: each network alone, then each of the others with RHD."""
+    tlce, experiment = study.first(Tlce), study.run.experiment
+    rhd, _ = experiment.locate(tlce.view)
+    _, view = experiment.locate(tlce.tkn_view)
+    others = {
+        f"{name} ({settings.head} head)": f"{name}/{view}"
+        for name, settings in experiment.encoders.items()
+        if name != rhd and view in study.features[name]["test"]
+    }
+    variants: dict[str, Method] = {row: Prototype(read) for row, read in others.items()}
+    variants[rhd] = Rhd(tlce.view)
+    for row, read in others.items():
+        variants[f"{rhd} + {row}"] = dataclasses.replace(tlce, tkn_view=read)
+    rows = {row: study.measure(row, method) for row, method in variants.items()}
+    return [study.table(f"The networks of TLCE, at lambda {tlce.tkn_share}", "Networks", rows)]

@@ -1,0 +1,141 @@
+"""From a caller's items to the features that a method reads, decoding each image once."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from fscil_jax import embedding, hardware, progress
+from fscil_jax.api import inputs
+from fscil_jax.data import images, pictures
+from fscil_jax.errors import UserError, require
+from fscil_jax.methods.method import Method, locate
+from fscil_jax.models.encoder import Frozen
+
+
+class Embedded(NamedTuple):
+    """One row per item."""
+
+    features: PyTree
+    hashes: list[str]  # Empty for an item that could not be read, whose features mean nothing.
+    errors: dict[int, str]
+
+
+def as_files(items: list[Any]) -> images.Files:
+    """Returns the items, named by their paths or else by their positions."""
+    names = [item if isinstance(item, str) else f"image {i}" for i, item in enumerate(items)]
+    return images.Files(names, items.__getitem__)
+
+
+def views_by_encoder(encoders: Mapping[str, Frozen], method: Method) -> dict[str, Frozen]:
+    """Returns the encoders that `method` reads, each set to yield only the views that it reads."""
+    read = [locate(view, encoders) for view in jax.tree.leaves(method.views)]
+    chosen = {}
+    for name in dict(read):
+        require(name in encoders, f"this method needs an encoder named {name}, from its experiment")
+        module, variables = encoders[name]
+        views = tuple(sorted({view for owner, view in read if owner == name}))
+        settings = dataclasses.replace(module.settings, views=views)
+        chosen[name] = Frozen(module.clone(settings=settings), variables)
+    return chosen
+
+
+def select(encoders: Mapping[str, Frozen], method: Method, views: Mapping[str, Any]) -> PyTree:
+    """Returns the method's features, from views by encoder."""
+
+    def one(view: str) -> Any:
+        encoder, name = locate(view, encoders)
+        return views[encoder][name]
+
+    return jax.tree.map(one, method.views)
+
+
+def from_vectors(items: list[np.ndarray], like: PyTree | None = None) -> Embedded:
+    """Returns ready-made features, split into views as wide as those of `like`."""
+    widths = [leaf.shape[1] for leaf in jax.tree.leaves(like)] or [len(items[0])]
+    for length in {len(item) for item in items}:
+        require(
+            0 < length == sum(widths), f"a feature vector has {length} values, not {sum(widths)}"
+        )
+    matrix = np.stack(items).astype(np.float32)
+    require(np.isfinite(matrix).all(), "feature vectors must be finite")
+    views = np.split(matrix, np.cumsum(widths)[:-1], axis=1)
+    features = matrix if like is None else jax.tree.unflatten(jax.tree.structure(like), views)
+    return Embedded(features, [pictures.digest(row).hex() for row in matrix], {})
+
+
+def extract(
+    encoders: Mapping[str, Frozen],
+    method: Method,
+    items: list[Any],
+    like: PyTree | None = None,
+    keep_going: bool = False,
+) -> Embedded:
+    """Returns the items' features. An unreadable image raises, unless `keep_going` is set."""
+    if inputs.are_vectors(items):
+        return from_vectors(items, like)
+    require(encoders, "this model was fitted on feature vectors, so it takes no images")
+    files, rows, views = as_files(items), np.arange(len(items)), {}
+    if not keep_going:
+        require_openable(files)
+    for name, encoder in views_by_encoder(encoders, method).items():
+        preprocessing = encoder.module.preprocessing
+        source = _Recorded(files, rows, preprocessing, preprocessing.size)
+        blocks = []
+        with progress.bar("embedding", len(rows), "image", quiet=len(rows) < 100) as bar:
+            for block in _embedder(_Same(encoder))(source):
+                if source.errors and not keep_going:  # Find the others without embedding them.
+                    images.require_readable(files, rows[~images.digests(files, rows).any(1)])
+                    raise UserError(source.errors[min(source.errors)])
+                blocks.append(block)
+                bar.update(len(next(iter(block.values()))))
+        views[name] = embedding.joined(blocks)
+    hashes = [source.hashes.get(row, "") for row in range(len(items))]
+    return Embedded(select(encoders, method, views), hashes, source.errors)
+
+
+def require_openable(files: images.Files) -> None:
+    """Raises if a file's header is bad, which takes far less time to find than embedding does."""
+    rows = np.arange(len(files))
+    good = images.in_threads(lambda row: pictures.opens(files[row]), rows)
+    if not all(good):
+        images.require_readable(files, rows[~images.digests(files, rows).any(1)])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recorded(images.Prepared):
+    """Notes each picture's hash as it is decoded, or its error and a black image instead."""
+
+    hashes: dict[int, str] = dataclasses.field(default_factory=dict)
+    errors: dict[int, str] = dataclasses.field(default_factory=dict)
+
+    def one(self, row: int) -> np.ndarray:
+        try:
+            image = images.decoded(self.images, row, self.preprocessing.resize)
+        except UserError as error:
+            self.errors[int(row)] = str(error)
+            return np.zeros((self.side, self.side, 3), np.uint8)
+        self.hashes[int(row)] = pictures.digest(image).hex()
+        return pictures.prepare(image, self.preprocessing, self.side)
+
+
+class _Same:
+    """An encoder as a cache key: the same settings, and the very same variables."""
+
+    def __init__(self, encoder: Frozen) -> None:
+        self.encoder, self.key = encoder, (encoder.module, id(encoder.variables))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self.key == other.key
+
+
+@functools.lru_cache(maxsize=2)
+def _embedder(same: _Same) -> embedding.Embed:
+    return embedding.block_embedder(same.encoder, hardware.detect())

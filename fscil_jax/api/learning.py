@@ -1,0 +1,158 @@
+"""`fit`, `add` and `remove`: each returns a new model, and changes none."""
+
+import difflib
+import functools
+import os
+import tempfile
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from jaxtyping import Array, PyTree
+
+from fscil_jax import hardware, trainer
+from fscil_jax.api import encoders, features, inputs
+from fscil_jax.api.inputs import Labelled
+from fscil_jax.data import folders
+from fscil_jax.errors import require, require_choice
+from fscil_jax.methods import KINDS, table
+from fscil_jax.methods.method import Base, Method
+from fscil_jax.methods.table import State
+from fscil_jax.storage import journal
+from fscil_jax.storage.knowledge_base import KnowledgeBase
+from fscil_jax.training.task import Task
+
+
+def fit(
+    classes: Labelled,
+    encoder: encoders.Choice = "dinov2_small",
+    method: str | Method = "calibrated",
+    weights: str | os.PathLike[str] = "",
+    epochs: int = 30,
+) -> KnowledgeBase:
+    """Returns a model of `classes`: a folder of class folders, or images by class name.
+
+    `encoder` is a pretrained network, whose `weights` may be in a local folder; another network,
+    which is trained for `epochs`; or a model or its folder, whose encoders are reused. Feature
+    vectors need no encoder, and keep one only if it is a model's.
+    """
+    if isinstance(method, str):
+        require_choice("the method", method, KINDS)
+        method = KINDS[method]()
+    given, chosen = inputs.examples(classes), {}
+    if isinstance(encoder, KnowledgeBase) or not inputs.are_vectors(given.items):
+        chosen = dict(encoders.choose(encoder, method, given, os.fspath(weights), epochs))
+    if inputs.are_vectors(given.items):
+        require(isinstance(method.views, str), "a method with several views needs images")
+    embedded = features.extract(chosen, method, given.items)
+    kept, hashes = _unseen(given.labels, embedded.hashes, [()] * len(given.names))
+    labels, classifier = given.labels[kept], None
+    if chosen and isinstance(encoder, str) and encoder == _network(chosen):
+        classifier = next(iter(chosen.values())).classifier(jax.tree.leaves(method.views)[0])
+    # Generators rehearse the usual sessions of five classes and five shots.
+    base = Base(_rows(embedded.features, kept), labels, len(given.names), 5, 5, classifier)
+    with hardware.exact_products():
+        state = jax.device_put(method.fit(jax.random.key(0), base, _train))
+    frozen, arrivals = types.MappingProxyType(chosen), (0,) * len(given.names)
+    return KnowledgeBase(frozen, method, state, tuple(given.names), tuple(hashes), arrivals)
+
+
+def add(model: KnowledgeBase, classes: Labelled) -> KnowledgeBase:
+    """Returns the model with new classes added and known ones refined, in one session.
+
+    An image that a class has already learned from is not counted again.
+    """
+    given, like = inputs.examples(classes), model.state.statistics["total"]
+    embedded = features.extract(model.encoders, model.method, given.items, like)
+    row_of = {name: row for row, name in enumerate(model.names)}
+    new = [name for name in given.names if name not in row_of]
+    row_of |= {name: row for row, name in enumerate(new, start=len(model.names))}
+    rows = [row_of[name] for name in given.names]
+    hashes, arrivals = [*model.image_hashes, *[()] * len(new)], [*model.arrivals, *[0] * len(new)]
+    kept, after = _unseen(given.labels, embedded.hashes, [hashes[row] for row in rows])
+    if not len(kept):
+        return model
+    session = max(model.arrivals) + 1
+    for row, known in zip(rows, after, strict=True):
+        if known != hashes[row]:
+            hashes[row], arrivals[row] = known, session
+
+    # Sizes are rounded up to powers of two, so that few shapes are ever compiled.
+    state = model.state
+    if len(hashes) > len(state.weights):
+        state = table.grow(state, _rounded(len(hashes)))
+    slots = _rounded(len(rows))
+    shots = jax.tree.map(_padded, _rows(embedded.features, kept))
+    with hardware.exact_products():
+        state = _add(model.method, state, _padded(rows), shots, _padded(given.labels[kept], slots))
+    names = (*model.names, *new)
+    return model._replace(
+        state=state, names=names, image_hashes=tuple(hashes), arrivals=tuple(arrivals)
+    )
+
+
+def remove(model: KnowledgeBase, *names: str) -> KnowledgeBase:
+    """Returns the model without these classes. No other class's weights change."""
+    rows = {row_of(model, name) for name in names}
+    require(len(rows) < len(model.classes), "a model must keep at least one class")
+    return model._replace(
+        state=table.forget(model.state, jnp.array(sorted(rows), int)),
+        names=tuple("" if row in rows else name for row, name in enumerate(model.names)),
+        image_hashes=tuple(() if row in rows else h for row, h in enumerate(model.image_hashes)),
+    )
+
+
+def row_of(model: KnowledgeBase, name: str) -> int:
+    """Returns a class's row in the table."""
+    name = folders.text(str(name))
+    if not name or name not in model.names:
+        close = difflib.get_close_matches(name, model.classes, n=1)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        require(False, f"the model has no class {name!r}{hint}")
+    return model.names.index(name)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _add(method: Method, state: State, rows: Array, shots: PyTree, labels: Array) -> State:
+    return method.add(state, rows, method.summarise(state, shots, labels, len(rows)))
+
+
+def _train(task: Task) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        return trainer.train(
+            task, epath.Path(folder), "fitting", hardware.Hardware(), journal.discard
+        )
+
+
+def _network(chosen: dict[str, Any]) -> str:
+    return next(iter(chosen.values())).module.settings.network
+
+
+def _unseen(
+    labels: np.ndarray, hashes: Sequence[str], known: Sequence[tuple[str, ...]]
+) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    """Returns the positions of the images that are new to their class, and each class's hashes."""
+    seen, kept = [dict.fromkeys(before) for before in known], []
+    for position, (label, digest) in enumerate(zip(labels.tolist(), hashes, strict=True)):
+        if digest not in seen[label]:
+            seen[label][digest] = None
+            kept.append(position)
+    return np.array(kept, np.int64), [tuple(digests) for digests in seen]
+
+
+def _rows(views: PyTree, kept: np.ndarray) -> PyTree:
+    return jax.tree.map(lambda view: view[kept], views)
+
+
+def _rounded(count: int) -> int:
+    return max(8, 1 << (count - 1).bit_length())
+
+
+def _padded(values: Any, fill: int = 0) -> np.ndarray:
+    values = np.asarray(values)
+    widths = [(0, _rounded(len(values)) - len(values))] + [(0, 0)] * (values.ndim - 1)
+    return np.pad(values, widths, constant_values=fill)

@@ -1,0 +1,61 @@
+"""The `fscil` command. JAX is imported only once a command runs, so that help is quick."""
+
+import contextlib
+import io
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+
+from absl import flags
+from absl import logging as absl_log
+
+from fscil_jax import __version__
+from fscil_jax.cli import experiments, photos
+from fscil_jax.errors import Preempted, UserError, one_line, require_choice
+
+COMMANDS = {**photos.COMMANDS, **experiments.COMMANDS}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    options = set(arguments[: arguments.index("--")] if "--" in arguments else arguments)
+    if arguments[:1] in ([], ["help"]) or {"-h", "--help", "--helpfull"} & options:
+        print("Few-shot class-incremental learning in JAX.", photos.USAGE, sep="\n\n")
+        print(experiments.USAGE.format(experiments=experiments.names_for_help()))
+        return 0
+    if "--version" in options:
+        print(f"fscil-jax {__version__}")
+        return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may be in any script.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        require_choice("the command", arguments[0], COMMANDS)
+        with _logging():
+            return COMMANDS[arguments[0]](arguments[1:]) or 0
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        return 141
+    except (UserError, flags.Error, OSError) as error:
+        print("error:", one_line(error), file=sys.stderr)
+        return 1
+    except (KeyboardInterrupt, Preempted) as reason:
+        print("\nstopped; the same command resumes or repeats it", file=sys.stderr)
+        return 143 if isinstance(reason, Preempted) else 130
+
+
+@contextlib.contextmanager
+def _logging() -> Iterator[None]:
+    """Shows this package's progress on stderr, and no other library's."""
+    log, handler = logging.getLogger("fscil_jax"), logging.StreamHandler()
+    level, propagate = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    absl_log.get_absl_logger().disabled = True  # Orbax logs a traceback for each error it raises.
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
+        absl_log.get_absl_logger().disabled = False

@@ -1,0 +1,118 @@
+"""Many pictures, decoded by row on all cores when they are needed."""
+
+import concurrent.futures
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from fscil_jax.data import pictures
+from fscil_jax.data.pictures import Picture
+from fscil_jax.errors import UserError, require
+from fscil_jax.models.preprocessing import Preprocessing
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclasses.dataclass(frozen=True)
+class Files:
+    """Pictures that are not in memory, with a name for each in messages."""
+
+    names: Sequence[str]
+    fetch: Callable[[int], Picture] | None = None  # By default the names are paths.
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, row: int) -> Picture:
+        return self.fetch(row) if self.fetch else self.names[row]
+
+
+Images = np.ndarray | Files  # An array is [rows, height, width, 3], uint8.
+
+
+def decoded(images: Images, row: int, least: int = 256) -> Image.Image:
+    """Returns one row's picture. An error names it."""
+    try:
+        return pictures.decode(images[row], least)
+    except UserError as error:
+        name = images.names[row] if isinstance(images, Files) else f"image {row}"
+        raise UserError(f"cannot read {name}: {error}") from error
+
+
+def in_threads(function: Callable[[T], U], items: Sequence[T] | np.ndarray) -> Iterator[U]:
+    """Yields the results in order, and works a bounded distance ahead."""
+    for start in range(0, len(items), 1024):
+        yield from _threads().map(function, items[start : start + 1024])
+
+
+def digests(images: Images, rows: np.ndarray) -> np.ndarray:
+    """Returns each row's hash as 8 bytes, which are zero where the picture cannot be read."""
+
+    def digest(row: int) -> bytes:
+        try:
+            return pictures.digest(decoded(images, row))
+        except UserError:
+            return bytes(8)
+
+    if isinstance(images, np.ndarray):
+        hashes = b"".join(pictures.digest(images[row]) for row in rows)
+    else:
+        hashes = b"".join(in_threads(digest, rows))
+    return np.frombuffer(hashes, np.uint8).reshape(-1, 8)
+
+
+def require_readable(images: Images, suspects: np.ndarray) -> None:
+    """Raises one error that names the first ten unreadable rows, and counts the others."""
+    errors = []
+    for row in suspects[:10]:
+        try:
+            decoded(images, row)
+        except UserError as error:
+            errors.append(str(error))
+    more = f"; and {len(suspects) - 10} more images" if len(suspects) > 10 else ""
+    require(not len(suspects), ("; ".join(errors) or "an image changed while it was read") + more)
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """Some rows as uint8 squares of `side` pixels. Index it with an array of positions."""
+
+    images: Images
+    rows: np.ndarray
+    preprocessing: Preprocessing
+    side: int
+    alter: Callable[[np.ndarray, int], np.ndarray] | None = None  # Of the pixels and their row.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        rows, shape = self.rows[positions], (self.side, self.side, 3)
+        ready = self.side == self.preprocessing.resize and not self.alter
+        if isinstance(self.images, np.ndarray) and self.images.shape[1:] == shape and ready:
+            return self.images[rows]
+        pixels = np.empty((rows.size, *shape), np.uint8)
+        for i, image in enumerate(in_threads(self.one, rows.ravel())):
+            pixels[i] = image
+        return pixels.reshape(*rows.shape, *shape)
+
+    def kept(self, room: int) -> "Prepared | np.ndarray":
+        """Returns all the pixels if they fit in `room` bytes, and otherwise itself."""
+        return self[np.arange(len(self))] if len(self) * self.side**2 * 3 <= room else self
+
+    def one(self, row: int) -> np.ndarray:
+        """Returns the pixels of one row of `images`."""
+        image = decoded(self.images, row, self.preprocessing.resize)
+        pixels = pictures.prepare(image, self.preprocessing, self.side)
+        return self.alter(pixels, row) if self.alter else pixels
+
+
+@functools.cache
+def _threads() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(min(32, os.cpu_count() or 1))

@@ -1,0 +1,49 @@
+"""TLCE: one explicit memory over two networks, whose similarities are averaged."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fscil_jax.algebra import unit
+from fscil_jax.errors import require_range
+from fscil_jax.methods import table
+from fscil_jax.methods.method import Base, Method, Session
+from fscil_jax.methods.table import State
+from fscil_jax.models.memory import activated
+from fscil_jax.training.task import Train, train_at_once
+
+Pair = dict[str, Float[Array, "n _"]]  # Features under "rhd" and "tkn".
+
+
+@dataclasses.dataclass(frozen=True)
+class Tlce(Method):
+    """A class's weight is its two prototypes side by side, so one product is Equation 10."""
+
+    view: str = "rhd/last"
+    tkn_view: str = "tkn/last"
+    # Lambda. Equation 10 prints it on RHD, but in Tables 3 and 4 a lambda of 0 is RHD alone.
+    tkn_share: float = 0.8
+
+    def __post_init__(self) -> None:
+        require_range(self, "tkn_share", low=0, high=1)
+
+    @property
+    def views(self) -> dict[str, str]:
+        return {"rhd": self.view, "tkn": self.tkn_view}
+
+    def fit(self, key: PRNGKeyArray, base: Base, train: Train = train_at_once) -> State:
+        statistics = base.statistics()
+        return State({}, statistics, self._joined(table.prototypes(statistics)))
+
+    def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
+        return self._joined(session.prototypes)
+
+    def query(self, state: State, features: Pair) -> Float[Array, "n d"]:
+        return self._joined(features)
+
+    def _joined(self, pair: Pair) -> Float[Array, "n d"]:
+        """Weights and queries each carry the square root of a network's share."""
+        rhd, tkn = pair["rhd"], pair["tkn"]
+        parts = (1 - self.tkn_share) ** 0.5 * activated(rhd), self.tkn_share**0.5 * unit(tkn)
+        return jnp.concatenate(parts, axis=-1)

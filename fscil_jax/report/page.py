@@ -1,0 +1,84 @@
+"""`report.html`: one file, with no scripts and nothing to fetch."""
+
+import base64
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fscil_jax.metrics import commonest_confusions
+from fscil_jax.report import published, summary
+from fscil_jax.report.tables import Table, as_html
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 56em; margin: 2em auto; padding: 0 1em;
+       color: #222; background: white }
+table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
+caption { text-align: left; font-weight: 600; white-space: nowrap }
+th, td { padding: .2em .7em; border-bottom: 1px solid #ddd; text-align: left }
+div { overflow-x: auto }
+img { max-width: 100% }
+"""
+
+
+def render(
+    results: dict[str, Any],
+    losses: Sequence[dict[str, Any]],
+    method: str,
+    confusion: np.ndarray,
+    names: Sequence[str],
+) -> str:
+    """Returns the page. `confusion` counts `method`'s predictions in the last session."""
+    from fscil_jax.report import plots  # Matplotlib is slow to import.
+
+    methods, papers = results["methods"], published.matching(results)
+    first = methods[method]["sessions"][0]
+    mistakes = [(names[a], names[b], count) for a, b, count in commonest_confusions(confusion)]
+    about = [(name, str(value)) for name, value in results["environment"].items()]
+    about += [
+        (f"encoder {name}", f"{encoder['network']}, from {encoder['weights'] or 'scratch'}")
+        for name, encoder in results["encoders"].items()
+    ]
+    parts = [
+        "<h1>Few-shot class-incremental learning</h1>",
+        _text(summary.split_line(results["split"])),
+        _table(summary.methods_table(results)),
+        _table(summary.published_table(papers)),
+        "<h2>Sessions</h2>",
+        _text(
+            "Lines use the split's own shots. Bands are the mean and one standard deviation over "
+            f"{methods[method]['draws']['count']} random draws of the shots."
+        ),
+        _figure(plots.sessions(methods, papers), "Accuracy by session"),
+        "<h2>Base against novel</h2>",
+        _text("All seen classes compete in both."),
+        _figure(plots.base_and_novel(methods), "Base and novel accuracy by session"),
+        "<h2>Confusions</h2>",
+        _text(f"The last session of {method}. Red lines part base classes from novel ones."),
+        _figure(plots.confusion(confusion, first["classes"]), "Confusion matrix"),
+        _table(Table("The commonest", ["True class", "Predicted", "Images"], mistakes)),
+        "<h2>Training</h2>",
+        _figure(plots.losses(losses), "Loss by step") if losses else _text("Nothing was trained."),
+        _table(summary.stages_table(results)),
+        _table(Table("Environment", ["Name", "Value"], about)),
+    ]
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        f"<title>fscil-jax: {html.escape(results['split']['data'])}</title>"
+        f"<style>{_STYLE}</style></head><body>\n" + "\n".join(parts) + "\n</body></html>\n"
+    )
+
+
+def _text(text: str) -> str:
+    return f"<p>{html.escape(text)}</p>"
+
+
+def _table(table: Table) -> str:
+    return f"<div>{as_html(table)}</div>" if table.rows else ""
+
+
+def _figure(svg: str, description: str) -> str:
+    encoded = base64.b64encode(svg.encode()).decode()
+    return f'<img alt="{description}" src="data:image/svg+xml;base64,{encoded}">'

@@ -1,0 +1,127 @@
+"""What an encoder's training stages share: SGD, its schedule, and batches of random crops."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+
+from fscil_jax.algebra import spread
+from fscil_jax.errors import require, require_choice, require_range
+from fscil_jax.models.encoder import Encoder, Variables
+from fscil_jax.training.augment import Images, scale_and_flip
+from fscil_jax.training.muon import muon
+from fscil_jax.training.task import Metrics, Source, Task, TrainState, descend
+
+
+@dataclasses.dataclass(frozen=True)
+class Descent:
+    """The settings that `config.train` and `config.meta` both have."""
+
+    batch_size: int = 128  # Global, and also batch normalisation's group.
+    learning_rate: float = 0.1
+    momentum: float = 0.9
+    nesterov: bool = False
+    weight_decay: float = 5e-4
+    muon_rate: float = 0.0  # Above 0, convolutions learn by Muon at this rate.
+    muon_decay: float = 0.05  # Their decoupled weight decay.
+    schedule: str = "step"  # Or "one_cycle": linearly up for a fifth of the steps, then down.
+    milestones: tuple[float, ...] = (0.5, 0.75)  # Where "step" divides by 10, as shares of the run.
+    crop_area: float = 0.6  # The smallest share of an image that a random crop keeps.
+    flip: bool = True
+
+    def __post_init__(self) -> None:
+        require_range(self, "batch_size", low=2)
+        require_range(self, "learning_rate", "weight_decay", "muon_rate", "muon_decay", low=0)
+        require_range(self, "momentum", low=0, high=1)
+        require_range(self, "crop_area", low=0.01, high=1)
+        require_choice("schedule", self.schedule, ("step", "one_cycle"))
+        require(
+            all(isinstance(share, float) and 0 < share < 1 for share in self.milestones),
+            f"milestones must be shares of the run, between 0 and 1, not {self.milestones}",
+        )
+
+
+class Batch(NamedTuple):
+    """What one step learns from."""
+
+    key: PRNGKeyArray
+    images: Images  # Randomly cropped and mirrored.
+    labels: Int[Array, " n"]
+
+
+# From variables and a batch to the loss, new batch statistics and the gradients.
+Gradients = Callable[[Variables, Batch], tuple[tuple[Array, PyTree], PyTree]]
+
+
+def learning_rate(recipe: Descent, steps: int, step: Any) -> Array:
+    """Returns the rate at one of `steps` steps."""
+    done = (step + 0.5) / steps
+    if recipe.schedule == "one_cycle":
+        return recipe.learning_rate * jnp.minimum(done / 0.2, (1 - done) / 0.8)
+    return recipe.learning_rate * 0.1 ** jnp.sum(done >= jnp.array(recipe.milestones))
+
+
+def make_optimiser(recipe: Descent, steps: int) -> optax.GradientTransformation:
+    """Returns SGD, or with `muon_rate` Muon for the convolutions and SGD for the rest."""
+    rate = functools.partial(learning_rate, recipe, steps)
+    sgd = optax.chain(
+        optax.add_decayed_weights(recipe.weight_decay),
+        optax.sgd(rate, recipe.momentum, recipe.nesterov),
+    )
+    if not recipe.muon_rate:
+        return sgd
+    faster = dataclasses.replace(recipe, learning_rate=recipe.muon_rate)
+    rate = functools.partial(learning_rate, faster, steps)
+    for_kernels = muon(rate, recipe.momentum, recipe.nesterov, recipe.muon_decay)
+
+    def labels(params: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: "muon" if x.ndim == 4 else "sgd", params)
+
+    return optax.partition({"muon": for_kernels, "sgd": sgd}, labels)
+
+
+def encoder_task(
+    encoder: Encoder,
+    recipe: Descent,
+    seed: int,
+    images: Source,
+    labels: np.ndarray,
+    start: Variables | None,
+    *,
+    gradients: Gradients,
+    rows_at: Callable[[np.ndarray], np.ndarray],
+    steps: int,
+    chunk: int,
+) -> Task:
+    """Returns the task of following `gradients` on the images that `rows_at` gives each step."""
+    init_key, augment_key = jax.random.split(jax.random.key(seed))
+    size, on_device = encoder.preprocessing.size, isinstance(images, np.ndarray)
+    optimiser = make_optimiser(recipe, steps)
+    crop = functools.partial(scale_and_flip, size=size, area=recipe.crop_area, flip=recipe.flip)
+
+    def init() -> TrainState:
+        variables = start or jax.jit(encoder.initial)(init_key)
+        return TrainState(variables, jax.jit(optimiser.init)(variables["params"]))
+
+    def inputs(numbers: np.ndarray) -> PyTree:
+        rows = rows_at(numbers)
+        return numbers, labels[rows], rows
+
+    def step(state: TrainState, data: PyTree, inputs: PyTree) -> tuple[TrainState, Metrics]:
+        number, labels, given = inputs
+        pixels = spread(data[given] if on_device else given[: len(labels)])
+        keys = jax.random.split(jax.random.fold_in(augment_key, number), len(labels) + 1)
+        batch = Batch(keys[0], jax.vmap(crop)(keys[1:], pixels.astype(jnp.float32)), labels)
+        (loss, statistics), direction = gradients(state.variables, batch)
+        state = state._replace(variables={**state.variables, **statistics})
+        return descend(optimiser, state, direction), {"loss": loss}
+
+    if on_device:
+        return Task(init, step, images, steps, chunk, inputs)
+    return Task(init, step, None, steps, max(1, chunk // 8), inputs, stream=images)

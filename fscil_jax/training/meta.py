@@ -1,0 +1,128 @@
+"""RHD's meta-training: episodes through the softabs memory (TLCE's Section 3.1.1)."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from fscil_jax.algebra import spread
+from fscil_jax.errors import require, require_range
+from fscil_jax.models.encoder import Encoder, Variables
+from fscil_jax.models.memory import SoftabsMemory
+from fscil_jax.training.descent import Batch, Descent, encoder_task
+from fscil_jax.training.task import Source, Task
+
+
+@dataclasses.dataclass(frozen=True)
+class MetaRecipe(Descent):
+    """Settings under `config.meta`. The defaults are those of C-FSCIL, whose RHD TLCE uses."""
+
+    episodes: int = 70_000  # One step each.
+    ways: int = 60  # With fewer base classes, all of them.
+    shots: int = 5
+    queries: int = 10  # Per class.
+    stiffness: float = 10.0  # Beta in Equation 6.
+    batch_size: int = 120  # The most images that pass through the encoder at once.
+    learning_rate: float = 0.01
+    nesterov: bool = True
+    milestones: tuple[float, ...] = (3 / 7, 6 / 7)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, "episodes", "shots", "queries", "stiffness", low=1)
+        require_range(self, "ways", low=2)
+
+
+def check_classes(recipe: MetaRecipe, labels: np.ndarray, names: tuple[str, ...]) -> None:
+    """Raises unless every base class has enough images for an episode."""
+    counts, needed = np.bincount(labels), recipe.shots + recipe.queries
+    require(
+        counts.min() >= needed,
+        f"class {names[counts.argmin()]!r} has {counts.min()} training images, but an episode "
+        f"needs {needed}: config.meta.shots plus config.meta.queries",
+    )
+
+
+def episode_rows(
+    seed: int, labels: np.ndarray, ways: int, images: int, steps: np.ndarray
+) -> np.ndarray:
+    """Returns `images` distinct rows of `ways` classes per step. Row `i` is of way `i % ways`."""
+    classes = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+
+    def episode(step: int) -> np.ndarray:
+        rng = np.random.default_rng((seed, step, 1))
+        chosen = rng.permutation(len(classes))[:ways]
+        return np.stack([rng.choice(classes[c], images, replace=False) for c in chosen], 1).ravel()
+
+    return np.stack([episode(step) for step in steps]).astype(np.int32)
+
+
+def attention_loss(attention: Float[Array, "n c"], labels: Int[Array, " n"]) -> Array:
+    """Returns the binary cross-entropy between each attention and its one-hot target."""
+    is_own = jax.nn.one_hot(labels, attention.shape[1], dtype=bool)
+    return -jnp.log(jnp.maximum(jnp.where(is_own, attention, 1 - attention), 1e-12)).mean()
+
+
+def in_groups(x: Array, most: int) -> Array:
+    """Returns the rows in the fewest equal groups of at most `most`."""
+    size = next(n for n in range(most, 0, -1) if len(x) % n == 0)
+    return spread(x.reshape(-1, size, *x.shape[1:]), axis=1)
+
+
+def meta_task(
+    encoder: Encoder,
+    recipe: MetaRecipe,
+    seed: int,
+    images: Source,
+    labels: np.ndarray,
+    start: Variables | None = None,
+) -> Task:
+    """Returns the task of making the classes' prototypes quasi-orthogonal.
+
+    Supports pass in inference mode and carry no gradient, so the queries' groups are independent:
+    their gradients are summed one group at a time, and memory does not grow with the episode.
+    """
+    ways = min(recipe.ways, encoder.classes)
+    memory = SoftabsMemory(recipe.stiffness)
+    groups = functools.partial(in_groups, most=recipe.batch_size)
+
+    def gradients(variables: Variables, batch: Batch) -> tuple[tuple[Array, PyTree], PyTree]:
+        supports, queries = jnp.split(batch.images, [recipe.shots * ways])
+        embed = functools.partial(encoder.apply, variables, method="features")
+        vectors = jnp.asarray(jax.lax.map(embed, groups(supports)))
+        prototypes = vectors.reshape(recipe.shots, ways, -1).mean(0)  # Equation 3.
+        params = variables["params"]
+        inputs = groups(queries), groups(jnp.arange(len(queries)) % ways)
+
+        def loss(params: PyTree, statistics: PyTree, group: PyTree) -> tuple[Array, PyTree]:
+            vectors, statistics = encoder.apply(
+                {**statistics, "params": params},
+                *(group[0], True),
+                method="features",
+                mutable="batch_stats",
+            )
+            attention = jnp.asarray(memory.apply({}, vectors, prototypes))
+            return attention_loss(attention, group[1]) / len(inputs[0]), statistics
+
+        def accumulate(carry: PyTree, group: PyTree) -> tuple[PyTree, Array]:
+            statistics, total = carry
+            (value, statistics), part = jax.value_and_grad(loss, has_aux=True)(
+                params, statistics, group
+            )
+            return (statistics, jax.tree.map(jnp.add, total, part)), value
+
+        statistics = {name: value for name, value in variables.items() if name != "params"}
+        zeros = jax.tree.map(jnp.zeros_like, params)
+        (statistics, total), values = jax.lax.scan(accumulate, (statistics, zeros), inputs)
+        return (values.sum(), statistics), total
+
+    return encoder_task(
+        *(encoder, recipe, seed, images, labels, start),
+        gradients=gradients,
+        rows_at=functools.partial(episode_rows, seed, labels, ways, recipe.shots + recipe.queries),
+        steps=recipe.episodes,
+        chunk=10,
+    )
