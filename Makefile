@@ -26,7 +26,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 pytest: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses=2 $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 bench: $(VENV)/.installed $(TORCH_VENV)/.installed
 	$(BIN)/python -m benchmarks --torch_python=$(TORCH_VENV)/bin/python $(ARGS)

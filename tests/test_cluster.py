@@ -1,0 +1,168 @@
+"""Real processes on the loopback address: devices, hosts, signals and resuming."""
+
+import contextlib
+import json
+import os
+import pathlib
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from fscil_jax.storage import checkpoints, knowledge_base
+
+pytestmark = pytest.mark.slow
+HERE = pathlib.Path(__file__).parent
+LONG = ("--config.train.epochs=64", "--config.meta.episodes=40", "--config.methods.biag.steps=200")
+
+
+@contextlib.contextmanager
+def job(workdir, *flags, hosts=1, devices=1):
+    """Yields one process per host. Each is told its peers, so that JAX looks for no cluster."""
+    command = [sys.executable, HERE / "cluster_job.py", "run", f"--workdir={workdir}", *flags]
+    command.append(f"--config={HERE / 'toy_cluster.py'}")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        peers = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--num_processes={hosts}"]
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    options = {
+        "env": environment,
+        "text": True,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+    }
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for host in range(hosts):
+            own = [*peers, f"--process_id={host}"] if hosts > 1 else []
+            processes.append(stack.enter_context(subprocess.Popen(command + own, **options)))
+            stack.callback(processes[-1].kill)
+        yield processes
+
+
+def finish(workdir, *flags, **shape):
+    with job(workdir, *flags, **shape) as processes:
+        outputs = [process.communicate(timeout=240) for process in processes]
+        assert [process.returncode for process in processes] == [0] * len(processes), outputs
+    return outputs
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+
+
+def training(workdir):
+    return any(checkpoints.steps(folder) for folder in workdir.glob("checkpoints/supervised-*"))
+
+
+def results(workdir):
+    return json.loads((workdir / "results.json").read_text())
+
+
+def outputs(workdir):
+    model = knowledge_base.load(workdir / "model")
+    return model.encoders["main"].variables, model.state
+
+
+def trained(workdir, stage):
+    (folder,) = workdir.glob(f"checkpoints/{stage}-*")
+    (step,) = checkpoints.steps(folder)
+    return jax.tree.leaves(checkpoints.load(step)[0]["variables"]), int(step.name)
+
+
+@pytest.fixture(scope="module")
+def on_one_device(tmp_path_factory):
+    finish(workdir := tmp_path_factory.mktemp("one"))
+    return workdir
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, on_one_device):
+    finish(workdir := tmp_path_factory.mktemp("unbroken"), *LONG)
+    return workdir
+
+
+@pytest.mark.parametrize(("hosts", "devices"), [(1, 4), (2, 2)])
+def test_five_steps_give_the_same_parameters_on_any_devices(
+    on_one_device, tmp_path, hosts, devices
+):
+    (out, err), *others = finish(tmp_path, hosts=hosts, devices=devices)
+    environment = results(tmp_path)["environment"]
+    assert (environment["hosts"], environment["devices"]) == (hosts, 4)
+    for stage in ("supervised", "meta", "biag-training"):
+        (actual, steps), (expected, _) = trained(tmp_path, stage), trained(on_one_device, stage)
+        a, b = (np.concatenate([leaf.ravel() for leaf in leaves]) for leaves in (actual, expected))
+        print(stage, error := np.linalg.norm(a - b) / np.linalg.norm(b))
+        assert (steps, error < 1e-4) == (5, True)
+    chex.assert_trees_all_close(
+        outputs(tmp_path)[1].weights, outputs(on_one_device)[1].weights, atol=1e-3
+    )
+    assert "Harmonic" in out
+    assert "main-meta: 100%" in err
+    assert "\r" not in err
+    assert not any("Harmonic" in out or "main-meta" in err for out, err in others)
+
+
+def assert_same_run(workdir, unbroken):
+    assert results(workdir)["methods"] == results(unbroken)["methods"]
+    chex.assert_trees_all_equal(outputs(workdir), outputs(unbroken))
+    assert (workdir / "metrics.jsonl").read_text() == (unbroken / "metrics.jsonl").read_text()
+
+
+def test_a_run_killed_at_random_moments_resumes_bit_for_bit(unbroken, tmp_path, kills):
+    """A moment is a random share of the run's files being there, and then up to 50 ms."""
+
+    def written(workdir):
+        return sum(len(folders) + len(files) for _, folders, files in os.walk(workdir))
+
+    rng, total = random.Random(0), written(unbroken)
+    for number in range(kills):
+        workdir, files = tmp_path / str(number), total * ((number + rng.random()) / kills) ** 2
+        with job(workdir, *LONG) as (process,):
+            wait_for(lambda: written(workdir) > files, process)  # noqa: B023
+            time.sleep(rng.uniform(0, 0.05))
+            process.kill()
+        print(f"killed with {written(workdir)} of {total} files")
+        finish(workdir, *LONG)
+        assert_same_run(workdir, unbroken)
+
+
+def test_sigterm_saves_and_exits_and_a_second_launch_is_refused(unbroken, tmp_path):
+    with job(tmp_path, *LONG) as (process,):
+        wait_for(lambda: training(tmp_path), process)
+        process.send_signal(signal.SIGSTOP)
+        with job(tmp_path, *LONG) as (second,):
+            assert "another run is using" in second.communicate(timeout=120)[1]
+        process.terminate()
+        process.send_signal(signal.SIGCONT)
+        assert "the same command resumes" in process.communicate(timeout=120)[1]
+    assert (process.returncode, second.returncode) == (143, 1)
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert trained(tmp_path, "supervised")[1] == last["step"] < 320
+    finish(tmp_path, *LONG)
+    assert_same_run(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize(("victim", "sign"), [(1, "SIGKILL"), (0, "SIGKILL"), (1, "SIGTERM")])
+def test_a_lost_host_ends_the_job_and_it_resumes(unbroken, tmp_path, victim, sign):
+    with job(tmp_path, *LONG, hosts=2) as processes:
+        wait_for(lambda: training(tmp_path), processes[0])
+        processes[victim].send_signal(signal.Signals[sign])
+        err = processes[1 - victim].communicate(timeout=120)[1]
+    assert processes[1 - victim].returncode not in ((0,) if sign == "SIGKILL" else (0, 1))
+    assert "Traceback" not in err
+    (folder,) = tmp_path.glob("checkpoints/supervised-*")
+    done = checkpoints.steps(folder)[-1].name
+    # The first case goes on with the same command, and the others on one device.
+    hosts = 2 if (victim, sign) == (1, "SIGKILL") else 1
+    assert f" {done}/320 " in finish(tmp_path, *LONG, hosts=hosts)[0][1]
+    last = [results(path)["methods"]["biag"]["last"] for path in (tmp_path, unbroken)]
+    assert last[0] == pytest.approx(last[1], abs=10)

@@ -1,0 +1,198 @@
+"""`fit`, `add`, `remove` and the questions, from Python."""
+
+import json
+import pathlib
+import subprocess
+import sys
+
+import chex
+import hypothesis
+import numpy as np
+import photos
+import pytest
+from hypothesis import strategies
+
+import fscil_jax as fscil
+from fscil_jax.methods import METHODS, BiAG, LiteralBiAG
+
+CENTRES = np.random.default_rng(0).normal(size=(40, 16))
+FIXTURES = pathlib.Path(__file__).parent / "fixtures"
+SHORT = {"biag": BiAG(depth=1, steps=5), "biag_literal": LiteralBiAG(depth=1, steps=5)}
+
+
+def vectors(label, count=5, seed=0):
+    return CENTRES[label] + 0.2 * np.random.default_rng((label, seed)).normal(size=(count, 16))
+
+
+def classes(labels, **options):
+    return {f"c{label}": vectors(label, **options) for label in labels}
+
+
+def labels_of(model, inputs, **options):
+    return [answer.label for answer in fscil.predict(model, inputs, **options)]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fscil.fit(classes(range(3)))
+
+
+@pytest.fixture(scope="module")
+def seeing(colours):
+    return fscil.load(colours)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_fits_adds_explains_and_is_saved(method, tmp_path):
+    model = fscil.fit(classes(range(6)), method=SHORT.get(method, method))
+    fscil.save(model := fscil.add(model, classes([6, 7], count=1)), tmp_path)
+    assert fscil.predict(fscil.load(tmp_path), CENTRES[:8]) == fscil.predict(model, CENTRES[:8])
+    named = 6 if method == "biag_literal" else 8  # Five steps do not teach it to generate.
+    assert labels_of(model, CENTRES[:named]) == [f"c{i}" for i in range(named)]
+    _, measure, related = fscil.explain(model, "c7", top=10)
+    assert measure == ("cosine" if method in ("prototype", "imprint") else "attention")
+    if measure == "attention":
+        assert {label for label, _ in related} == set(classes(range(6)))
+        assert sum(score for _, score in related) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_model_is_a_value(model):
+    before = fscil.predict(model, CENTRES[:5], top=9)
+    larger, smaller = fscil.add(model, classes([3, 0], seed=1)), fscil.remove(model, "c1")
+    assert (larger.classes, smaller.classes) == (("c0", "c1", "c2", "c3"), ("c0", "c2"))
+    assert fscil.predict(model, CENTRES[:5], top=9) == before
+
+
+@hypothesis.given(
+    strategies.lists(
+        strategies.tuples(strategies.integers(0, 11), strategies.integers(0, 6)), max_size=12
+    )
+)
+def test_any_history_gives_the_model_of_the_images_that_remain(model, history):
+    """An entry adds a class's first images, or with a count of 0 removes the class."""
+    start, counts = fscil.remove(fscil.add(model, classes([39])), "c0", "c1", "c2"), {}
+    changed = start
+    for label, count in history:
+        if count:
+            changed = fscil.add(changed, classes([label], count=count))
+            counts[label] = max(count, counts.get(label, 0))
+        elif counts.pop(label, 0):
+            changed = fscil.remove(changed, f"c{label}")
+    at_once = fscil.add(start, classes([39]) | {f"c{c}": vectors(c, n) for c, n in counts.items()})
+    for a, b in zip(
+        *(fscil.predict(m, CENTRES[:3], top=99) for m in (changed, at_once)), strict=True
+    ):
+        assert dict(a.top) == pytest.approx(dict(b.top), abs=1e-4)
+
+
+def test_the_same_images_count_once(model):
+    assert fscil.add(model, classes([1])) is model
+    twice = fscil.add(model, {"c3": [vectors(3), vectors(3)]})
+    chex.assert_trees_all_equal(twice.state, fscil.add(model, classes([3])).state)
+
+
+def test_removing_changes_no_other_score(model):
+    before, after = (
+        fscil.predict(m, CENTRES[1], top=3)[0] for m in (model, fscil.remove(model, "c1"))
+    )
+    assert (before.label, after.top) == ("c1", before.top[1:])
+
+
+def test_a_threshold_answers_none_of_these(model):
+    assert labels_of(model, CENTRES[[0, 9]], threshold=0.8) == ["c0", None]
+
+
+def test_evaluate_counts_by_class_and_leaves_out_unknown_ones(model):
+    result = fscil.evaluate(model, {"c0": CENTRES[[0, 0, 1, 1]], "c2": CENTRES[2], "x": CENTRES[5]})
+    assert result == (60, 5, (("c0", 4, 50), ("c2", 1, 100)), (("c0", "c1", 2),), ("x",))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: fscil.add(m, {}), "there are no classes"),
+        (lambda m: fscil.add(m, {"x": []}), "class 'x' has no images"),
+        (lambda m: fscil.add(m, {"": CENTRES[0]}), "must not be empty"),
+        (lambda m: fscil.add(m, {"x": np.ones(3)}), "has 3 values, not 16"),
+        (lambda m: fscil.add(m, {"x": CENTRES[0] * np.inf}), "must be finite"),
+        (lambda m: fscil.add(m, {"x": photos.pictures("red", [0])}), "takes no images"),
+        (lambda m: fscil.remove(m, "c01"), "no class 'c01'; did you mean"),
+        (lambda m: fscil.remove(m, *m.classes), "at least one class"),
+        (lambda m: fscil.predict(m, None), "None is not an image"),
+        (lambda m: fscil.evaluate(m, classes([9])), "none of these classes"),
+        (lambda m: fscil.fit(classes([0]), method="best"), "must be one of prototype"),
+        (lambda m: fscil.fit({"x": "x.png"}, encoder="vgg"), "or one of resnet12"),
+    ],
+)
+def test_bad_input(model, call, message):
+    with pytest.raises(fscil.UserError, match=message):
+        call(model)
+
+
+def test_paths_images_arrays_and_features_give_the_same_answers(seeing, tmp_path):
+    images = photos.pictures("green", [7, 8])
+    paths = sorted(photos.write(tmp_path, ["green"], [7, 8]).glob("*/*"))
+    pixels = np.stack(images)
+    expected = [answer[1:] for answer in fscil.predict(seeing, images, top=3)]
+    assert [label for label, *_ in expected] == ["green"] * 2
+    for inputs in (tmp_path, paths, pixels, pixels / 255, fscil.embed(seeing, images)):
+        assert [answer[1:] for answer in fscil.predict(seeing, inputs, top=3)] == expected
+    assert fscil.predict(seeing, pixels[1], top=3)[0][1:] == expected[1]
+
+
+def test_another_models_encoder_is_reused(seeing):
+    given = {name: photos.pictures(name, range(3)) for name in ("yellow", "grey")}
+    model = fscil.fit(given, encoder=seeing, method="prototype")
+    assert labels_of(model, [photos.pictures(name, [9]) for name in given]) == list(given)
+
+
+EXPORTED = """
+import json, sys, jax, numpy as np
+sys.modules["fscil_jax"] = sys.modules["flax"] = None
+exported = jax.export.deserialize(bytearray(open("model.jax", "rb").read()))
+out = exported.call(np.load("images.npy"))
+print(json.dumps([json.loads(bytes(np.asarray(out["about"]))), out["scores"].tolist()]))
+"""
+
+
+def test_an_export_runs_without_the_package(seeing, tmp_path):
+    model = fscil.remove(fscil.add(seeing, {"猫": photos.pictures("yellow", [0])}), "green")
+    fscil.export(seeing, tmp_path / "model.jax")
+    fscil.export(model, tmp_path / "model.jax")
+    images = np.stack([photos.picture(colour, 5, (32, 32)) for colour in photos.COLOURS.values()])
+    np.save(tmp_path / "images.npy", images)
+    about, scores = json.loads(
+        subprocess.check_output([sys.executable, "-c", EXPORTED], cwd=tmp_path)
+    )
+    assert (about["classes"], about["preprocessing"]["size"]) == (["blue", "red", "猫"], 32)
+    for row, answer in zip(scores, fscil.predict(model, images, top=3), strict=True):
+        assert dict(zip(about["classes"], row, strict=True)) == pytest.approx(
+            dict(answer.top), abs=0.05
+        )
+    with pytest.raises(fscil.UserError, match="is not an exported model"):
+        fscil.export(model, tmp_path / "images.npy")
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format1/*/")), ids=lambda path: path.name)
+def test_a_model_of_format_1_still_opens_predicts_and_learns(folder):
+    """Never write these models again: they stand for those that users have."""
+    model, expected = fscil.load(folder), json.loads(folder.with_suffix(".json").read_text())
+    inputs = CENTRES[:5].astype(np.float32)
+    if model.encoders:
+        inputs = [image for name in photos.COLOURS for image in photos.pictures(name, [9])]
+    for model_now, scores in ((model, "before"), (fscil.add(model, {"new": inputs[4:]}), "after")):
+        actual = [dict(answer.top) for answer in fscil.predict(model_now, inputs, top=9)]
+        tolerance = 0.05 if model.encoders else 1e-4  # Encoders may run in bfloat16.
+        assert actual == [pytest.approx(row, abs=tolerance) for row in expected[scores]]
+    assert fscil.describe(model)["classes"] == expected["classes"]
+
+
+@pytest.mark.slow
+def test_the_defaults_learn_grocery_photos(real_data, cached_weights):
+    cached_weights("dinov2_small")
+    folders = sorted(real_data.glob("grocery/train/*"))[::12] or pytest.skip("no grocery photos")
+    shots = {folder.name: sorted(folder.iterdir())[:5] for folder in folders}
+    model = fscil.fit(dict(list(shots.items())[:3]))
+    model = fscil.add(model, dict(list(shots.items())[3:]))
+    test = {name: sorted((real_data / "grocery/test" / name).iterdir())[:8] for name in shots}
+    assert fscil.evaluate(model, test).accuracy > 75

@@ -1,0 +1,71 @@
+"""Published weights. A test skips unless the Hugging Face cache already has its network."""
+
+import os
+import subprocess
+import sys
+
+import chex
+import numpy as np
+import pytest
+import safetensors.numpy
+from fixtures import pretrained as reference
+
+from fscil_jax import embedding, hardware
+from fscil_jax.data import pictures
+from fscil_jax.errors import UserError
+from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
+from fscil_jax.models.networks import NETWORKS
+from fscil_jax.storage import pretrained
+
+
+def load(network, weights=""):
+    settings = EncoderSettings(network, str(weights), stages=())
+    module = Encoder(settings, settings.preprocessing())
+    return Frozen(module, pretrained.initial_variables(module, seed=0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", [name for name, n in NETWORKS.items() if n.published])
+def test_features_equal_pytorchs_from_the_same_file(network, cached_weights):
+    cached_weights(network)
+    encoder, expected = load(network), np.load(reference.FILE)[network]
+    pixels = pictures.prepare(reference.picture(), encoder.module.preprocessing, 224)[None]
+    for machine, tolerance in ((hardware.Hardware(), 1e-3), (hardware.detect(), 0.05)):
+        actual = embedding.embedder(encoder, machine)(pixels)["last"][0]
+        assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_a_local_folder_serves_and_must_hold_exactly_the_network(cached_weights, tmp_path):
+    file = cached_weights("resnet18_imagenet")
+    local = load("resnet18_imagenet", file.parent)
+    chex.assert_trees_all_equal(local.variables, load("resnet18_imagenet").variables)
+    assert pretrained.origin(local.module.settings) == str(file.parent)
+    tensors = safetensors.numpy.load_file(file)
+    for changed, message in (
+        ({k: v for k, v in tensors.items() if k != "bn1.bias"}, "no tensor bn1.bias"),
+        (tensors | {"layer5.weight": np.ones(1)}, "unknown tensors"),
+        (tensors | {"bn1.bias": np.ones(3)}, r"has shape \(3,\), not \(64,\)"),
+    ):
+        safetensors.numpy.save_file(changed, tmp_path / "model.safetensors")
+        with pytest.raises(UserError, match=message):
+            load("resnet18_imagenet", tmp_path)
+
+
+def test_missing_and_damaged_weights_are_errors(tmp_path):
+    with pytest.raises(UserError, match=r"there is no model\.safetensors"):
+        load("dinov2_small", tmp_path)
+    (tmp_path / "model.safetensors").write_text("version https://git-lfs")
+    with pytest.raises(UserError, match="is damaged or is not dinov2_small"):
+        load("dinov2_small", tmp_path)
+
+
+@pytest.mark.slow
+def test_a_failed_download_stops_the_run_before_it_starts(server, tmp_path):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
+    environment |= {"HF_ENDPOINT": server[1], "HF_HOME": str(tmp_path / "hub")}
+    flags = ["--config=quickstart", "--config.encoders.main.network=dinov2_small"]
+    command = [sys.executable, "-m", "fscil_jax", "run", *flags]
+    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "cannot download facebook/dinov2-small" in done.stderr
+    assert not (tmp_path / "runs").exists()

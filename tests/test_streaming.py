@@ -1,0 +1,76 @@
+"""Images that stay on disk, the log, and the flags of a cluster."""
+
+import dataclasses
+
+import chex
+import jax
+import numpy as np
+import pytest
+import toy
+
+from fscil_jax import cli, hardware, trainer
+from fscil_jax.data import images
+from fscil_jax.models.encoder import Encoder
+from fscil_jax.storage import journal
+from fscil_jax.training.supervised import supervised_task
+
+DATA = toy.load()
+ENCODER = Encoder(toy.EXPERIMENT.encoders["main"], DATA.preprocessing, 12)
+
+
+def on_disk(read):
+    def fetch(row):
+        read.append(row)
+        return DATA.images[row]
+
+    files = images.Files([str(row) for row in range(len(DATA.images))], fetch)
+    return images.Prepared(files, np.arange(len(files)), DATA.preprocessing, 8)
+
+
+def test_images_stay_on_the_device_only_if_they_fit():
+    source = on_disk([])
+    assert source.kept(room=DATA.images.nbytes - 1) is source
+    np.testing.assert_array_equal(source.kept(room=DATA.images.nbytes), DATA.images)
+
+
+def test_streamed_images_train_as_those_on_the_device(tmp_path):
+    recipe, variables = dataclasses.replace(toy.EXPERIMENT.train, epochs=1, batch_size=39), []
+    for name, source in (("device", DATA.images), ("disk", on_disk([]))):
+        task = supervised_task(ENCODER, recipe, 0, source, DATA.labels)
+        variables.append(
+            trainer.train(task, tmp_path / name, name, hardware.Hardware(), journal.discard)
+        )
+    chex.assert_trees_all_close(*variables, atol=1e-5)
+
+
+def test_the_stream_resumes_in_order_and_reads_a_bounded_way_ahead():
+    read, recipe = [], dataclasses.replace(toy.EXPERIMENT.train, epochs=400)
+    task = supervised_task(ENCODER, recipe, 0, on_disk(read), DATA.labels)
+    chunks = trainer.chunk_inputs(task, hardware.Hardware(), done=4000)
+    steps, labels, pixels = jax.device_get(next(chunks))
+    chunks.close()
+    rows = task.inputs(steps)[-1]
+    assert steps.tolist() == [4000, 4001, 4002, 4003]
+    chex.assert_trees_all_equal((labels, pixels), (DATA.labels[rows], DATA.images[rows]))
+    assert len(read) <= 4 * rows.size
+
+
+def test_tensorboard_gets_what_the_log_gets(tmp_path):
+    with journal.start(tmp_path, tensorboard=True) as log:
+        log("stage", [{"step": 3, "loss": 0.5}])
+    assert journal.read(tmp_path) == [{"stage": "stage", "step": 3, "loss": 0.5}]
+    (events,) = (tmp_path / "tensorboard").iterdir()
+    assert b"stage/loss" in events.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--num_processes=2"], "give all of --coordinator"),
+        (["--coordinator=127.0.0.1:1", "--num_processes=2", "--process_id=2"], "below --num_proc"),
+        (["--coordinator=127.0.0.1", "--num_processes=2", "--process_id=0"], "must be HOST:PORT"),
+    ],
+)
+def test_incomplete_cluster_flags_are_refused(flags, message, capsys):
+    assert cli.main(["run", f"--config={toy.__file__}", *flags]) == 1
+    assert message in capsys.readouterr().err
