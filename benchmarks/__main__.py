@@ -3,10 +3,12 @@
 import os
 import statistics
 import sys
+from collections.abc import Sequence
 
 import jax
 from absl import app, flags, logging
 
+from benchmarks import photos
 from benchmarks.cases import Case, cases
 from benchmarks.measure import Result, matmul_limit, measure
 
@@ -24,11 +26,20 @@ def main(argv: list[str]) -> None:
         "JAX_ENABLE_COMPILATION_CACHE": "false",
     }
     rows = cases(accelerator=jax.default_backend() != "cpu")
-    if argv[1:] or set(ONLY.value) - set(rows):
-        sys.exit(f"--only takes some of {','.join(rows)}")
+    names = [*rows, *photos.CASES]
+    if argv[1:] or set(ONLY.value) - set(names):
+        sys.exit(f"--only takes some of {','.join(names)}")
+    chosen = ONLY.value or names
+    if beside_twins := {name: rows[name] for name in chosen if name in rows}:
+        _compare(beside_twins)
+    if alone := [name for name in chosen if name in photos.CASES]:
+        _table(["Work", "Measured"], [r for n in alone for r in photos.measure(n, ROUNDS.value)])
+
+
+def _compare(rows: dict[str, Case]) -> None:
     limits = {dtype: matmul_limit(dtype) for dtype in ("float32", "bfloat16")}
     results = {}
-    for name in ONLY.value or rows:
+    for name in rows:
         print(f"measuring {name}", file=sys.stderr)
         results[name] = measure(rows[name], TORCH_PYTHON.value, ROUNDS.value)
 
@@ -79,7 +90,7 @@ def _costs(case: Case, result: Result) -> list[str]:
     ]
 
 
-def _table(header: list[str], rows: list[list[str]]) -> None:
+def _table(header: list[str], rows: list[Sequence[str]]) -> None:
     print()
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(row), "|")

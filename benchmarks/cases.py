@@ -10,10 +10,10 @@ import numpy as np
 from flax import traverse_util
 
 from benchmarks import product
+from fscil_jax.analyses.cost import multiply_adds
 from fscil_jax.methods import METHODS
 from fscil_jax.methods.whitening import whitening
-from fscil_jax.models.encoder import NETWORKS
-from fscil_jax.models.layers import name_stages
+from fscil_jax.models.networks import NETWORKS
 from fscil_jax.training import episodes
 from fscil_jax.training.supervised import Recipe
 
@@ -37,6 +37,9 @@ def cases(accelerator: bool) -> dict[str, Case]:
         "train_resnet18": Case(
             "Training, ResNet-18, 32 px", "images", partial(_train, "resnet18", 8 * more)
         ),
+        "train_resnet12": Case(
+            "Training, ResNet-12, 32 px", "images", partial(_train, "resnet12", 4 * more)
+        ),
         "train_small": Case(
             "Training, small network", "images", partial(_train, "small", 32 * more)
         ),
@@ -47,6 +50,11 @@ def cases(accelerator: bool) -> dict[str, Case]:
             "Embedding, ResNet-18, 224 px",
             "images",
             partial(_embed, "resnet18_224", 224, 256 * more),
+        ),
+        "embed_vit": Case(
+            "Embedding, DINOv2-small, 224 px",
+            "images",
+            partial(_embed, "dinov2_small", 224, 64 * more),
         ),
         "biag": Case("Generator training, `biag`", "episodes", partial(_generator, "biag", 50)),
         "biag_literal": Case(
@@ -75,13 +83,16 @@ def _flat(prefix: str, tree: Any) -> dict[str, np.ndarray]:
 @functools.cache
 def _network(network: str, size: int) -> tuple[dict[str, Any], dict[str, np.ndarray], float]:
     """Returns a network's spec, its initial variables and the FLOPs of one image."""
-    stages = list(name_stages(NETWORKS[network].widths))
+    stages = list(NETWORKS[network].module.layers)
     spec = {"network": network, "size": size, "stages": stages}
     spec |= {"mean": (0.507, 0.487, 0.441), "std": (0.267, 0.256, 0.276)}
     module, image = product.encoder(spec), _images(1, size)
     variables = jax.jit(module.init)(jax.random.key(0), image)
-    cost = jax.jit(module.apply).lower(variables, image).compile().cost_analysis()
-    return spec, _flat("encoder", variables), cost["flops"]
+    if network.startswith("dinov2"):  # XLA's count takes a scan's body once.
+        flops = 2 * multiply_adds(module.apply, variables, image)
+    else:  # It leaves out products with padding, which a convolution can skip.
+        flops = jax.jit(module.apply).lower(variables, image).compile().cost_analysis()["flops"]
+    return spec, _flat("encoder", variables), flops
 
 
 def _train(network: str, steps: int) -> Inputs:

@@ -10,11 +10,12 @@ import optax
 from flax import traverse_util
 
 from benchmarks.worker import Job
-from fscil_jax import embedding, hardware, runner, trainer
+from fscil_jax import embedding, hardware, stages, trainer
 from fscil_jax.methods import METHODS, BiAG
 from fscil_jax.methods.method import Base
 from fscil_jax.methods.table import State
-from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen, Preprocessing
+from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
+from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.sessions import Features
 from fscil_jax.training.supervised import Recipe, supervised_task
 from fscil_jax.training.task import Task
@@ -99,9 +100,9 @@ def sessions(spec: Spec, arrays: Arrays) -> Job:
     labels = np.arange(100).repeat(len(arrays["test"]) // 100)
     fast = embedding.embedder(frozen, hardware.detect())
 
-    def run(embed: embedding.Embed, shots: np.ndarray, test: np.ndarray) -> Any:
+    def run(embed: Callable[..., Any], shots: np.ndarray, test: np.ndarray) -> Any:
         features = Features(embed(arrays["pool"])["last"], embed(test)["last"], labels[: len(test)])
-        return exactly(runner.run_draws)(BiAG(), state, features, shots)
+        return exactly(stages.run_draws)(BiAG(), state, features, shots)
 
     shots = np.arange(200).reshape(1, 8, 5, 5)
 
@@ -117,7 +118,7 @@ def draws(spec: Spec, arrays: Arrays) -> Job:
     state, features = _state(arrays), arrays["features"]
     inputs = Features(features[:20_000], features[20_000:], np.arange(100).repeat(100))
     shots = np.random.default_rng(0).integers(20_000, size=(101, 8, 5, 5))
-    return Job(lambda: exactly(runner.run_draws)(BiAG(), state, inputs, shots), list)
+    return Job(lambda: exactly(stages.run_draws)(BiAG(), state, inputs, shots), list)
 
 
 def _tree(arrays: Arrays, prefix: str) -> dict[str, Any]:
@@ -131,14 +132,14 @@ def _state(arrays: Arrays) -> State:
 
 def _training(task: Task, machine: hardware.Hardware, steps: int) -> Any:
     """Returns a function that trains for `steps` more steps, in the trainer's chunks."""
-    chunk, data = trainer.compile_chunk(task, machine), jax.device_put(task.data)
-    length, state = trainer.chunk_length(task._replace(steps=steps)), None
+    chunk, data = trainer.compile_chunk(task, machine), machine.replicate(task.data)
+    state = None
 
     def run() -> None:
         nonlocal state
-        state = state or jax.jit(task.init)()
-        for done in range(0, steps, length):
-            state, metrics = chunk(state, data, task.inputs(np.arange(done, done + length)))
+        state = state or machine.replicate(task.init())
+        for inputs in trainer.chunk_inputs(task._replace(steps=steps), machine, done=0):
+            state, metrics = chunk(state, data, inputs)
             jax.device_get(metrics)
 
     return run

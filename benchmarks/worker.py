@@ -36,7 +36,7 @@ def main(contender: str, folder: str) -> None:
         return time.perf_counter() - start
 
     def peak_bytes() -> int:
-        return module.device_peak_bytes() or _host_peak_bytes()
+        return module.device_peak_bytes() or host_peak_bytes()
 
     def probe() -> list[Any]:
         return [np.ravel(values).tolist() for values in job.probe()]
@@ -46,7 +46,7 @@ def main(contender: str, folder: str) -> None:
         print(json.dumps(commands[line.strip()]()), flush=True)
 
 
-def _host_peak_bytes() -> int:
+def host_peak_bytes() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # Linux's ru_maxrss starts at the parent's peak; this counter starts at zero.

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from benchmarks.twin.vit import ViT
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -52,10 +54,28 @@ class SmallStage(nn.Module):
         return x + self.second(self.first(x).relu_()).relu_()
 
 
-def network(spec: dict[str, Any], arrays: Arrays) -> nn.Sequential:
+class Stage12(nn.Module):
+    def __init__(self, arrays: Arrays, name: str) -> None:
+        super().__init__()
+        first, second, third, self.shortcut = (
+            conv_norm(arrays, f"{name}_{part}", 1)
+            for part in ("first", "second", "third", "shortcut")
+        )
+        self.relu, self.pool = nn.LeakyReLU(0.1, inplace=True), nn.MaxPool2d(2)
+        self.main = nn.Sequential(first, self.relu, second, self.relu, third)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.relu(self.pool(self.main(x).add_(self.shortcut(x))))
+
+
+def network(spec: dict[str, Any], arrays: Arrays) -> nn.Module:
     """Returns a module from normalised images to the last layer's features."""
-    if spec["network"] == "small":
-        layers: list[nn.Module] = [SmallStage(arrays, name) for name in spec["stages"][:-1]]
+    if spec["network"].startswith("dinov2"):
+        return ViT(arrays)
+    if spec["network"] == "resnet12":
+        layers: list[nn.Module] = [Stage12(arrays, name) for name in spec["stages"]]
+    elif spec["network"] == "small":
+        layers = [SmallStage(arrays, name) for name in spec["stages"][:-1]]
         layers += [conv_norm(arrays, "last", 1), nn.ReLU(inplace=True)]
     else:
         large = spec["network"] == "resnet18_224"

@@ -1,0 +1,148 @@
+"""The rows that have no twin: your own photos, many classes, and data larger than memory."""
+
+import concurrent.futures
+import io
+import multiprocessing
+import os
+import pathlib
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+import fscil_jax as fscil
+from benchmarks.worker import host_peak_bytes
+from fscil_jax import embedding, hardware
+from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
+from fscil_jax.models.networks import NETWORKS
+
+Rows = Iterator[tuple[str, str]]
+
+
+def large_photos(folder: pathlib.Path, rounds: int) -> Rows:
+    """Times the default encoder, with random weights, on phone photos and on ready pixels."""
+    count, photo = 96, _jpeg(4000, 3000, quality=92)
+    paths = _copies(photo, folder / "photos", count)
+    model, pixels = _default_model(), np.zeros((count, 224, 224, 3), np.uint8)
+    embed = embedding.embedder(model.encoders["main"], hardware.detect())
+    alone, whole = _seconds(rounds, lambda: embed(pixels), lambda: fscil.predict(model, paths))
+    yield (
+        f"`predict`, 12-megapixel JPEGs of {len(photo) / 1e6:.1f} MB",
+        f"{count / whole:.1f} images/s, {alone / whole:.0%} of the encoder's own speed",
+    )
+
+    fscil.save(model, folder / "model")
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_ENABLE_COMPILATION_CACHE"}
+    command = [sys.executable, "-m", "fscil_jax", "predict", paths[0], f"--model={folder}/model"]
+    options: dict[str, Any] = {"env": environment, "check": True, "capture_output": True}
+    (seconds,) = _seconds(rounds, lambda: subprocess.run(command, **options))
+    yield "`fscil predict`, one such photo, a new process", f"{seconds:.1f} s"
+
+
+def many_classes(folder: pathlib.Path, rounds: int) -> Rows:
+    for classes in (1_000, 10_000):
+        add, predict, save, size, peak = _apart(_many_classes, folder, classes, rounds)
+        yield (
+            f"{classes:,} classes of 1,920 features",
+            f"`add` of 5 classes {add:.3f} s, `predict` of 1,000 vectors {predict:.2f} s, "
+            f"`save` {save:.2f} s; state {size / 1e6:.0f} MB, peak {peak / 1e9:.2f} GB",
+        )
+
+
+def many_photos(folder: pathlib.Path, rounds: int) -> Rows:
+    """Runs an epoch of the tiny network and the sessions, in a process of its own."""
+    for count in (10_000, 100_000):
+        for label in range(20):
+            _copies(_jpeg(160, 120, seed=label), folder / f"{count}/{label}", count // 20)
+        seconds, peak = _apart(_run_on, folder / str(count))
+        yield f"A run on {count:,} JPEGs, streamed", f"{seconds:.0f} s, peak {peak / 1e9:.2f} GB"
+
+
+CASES = {case.__name__: case for case in (large_photos, many_classes, many_photos)}
+
+
+def measure(name: str, rounds: int) -> list[tuple[str, str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        return list(CASES[name](pathlib.Path(folder), rounds))
+
+
+def _many_classes(folder: pathlib.Path, classes: int, rounds: int) -> tuple[float, ...]:
+    vectors = np.random.default_rng(0).standard_normal((classes + 5, 1920), np.float32)
+    named = [(str(i), np.stack([row, row + 1])) for i, row in enumerate(vectors)]
+    model = fscil.add(fscil.fit(dict(named[:100])), dict(named[100:classes]))
+    saves = (folder / f"{classes}-{number}" for number in range(rounds + 1))
+    seconds = _seconds(
+        rounds,
+        lambda: jax.block_until_ready(fscil.add(model, dict(named[classes:])).state),
+        lambda: fscil.predict(model, vectors[:1000]),
+        lambda: fscil.save(model, next(saves)),
+    )
+    return *seconds, sum(x.nbytes for x in jax.tree.leaves(model.state)), host_peak_bytes()
+
+
+def _run_on(folder: pathlib.Path) -> tuple[float, int]:
+    # Stored at 128 px, even 10,000 images are too many to keep; the network sees 16 px.
+    settings = {
+        "data": {"name": f"folder:{folder}", "base_classes": 15},
+        "encoders.main": {"size": 16, "resize": 128},
+        "train": {"epochs": 1},
+        "methods.biag": {"steps": 1},
+        "methods.biag_literal": {"steps": 1},
+    }
+    flags = [f"--config.{s}.{k}={v}" for s, values in settings.items() for k, v in values.items()]
+    command = [sys.executable, "-m", "fscil_jax", "run", "--config=quickstart", *flags]
+    start = time.perf_counter()
+    subprocess.run([*command, f"--workdir={folder}-run"], check=True, capture_output=True)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, unit * resource.getrusage(
+        resource.RUSAGE_CHILDREN
+    ).ru_maxrss
+
+
+def _default_model() -> fscil.Model:
+    settings = EncoderSettings("dinov2_small", stages=(), views=("stack",))
+    module = Encoder(settings, NETWORKS[settings.network].preprocessing)
+    encoders = {"main": Frozen(module, jax.device_get(jax.jit(module.initial)(jax.random.key(0))))}
+    vectors = np.random.default_rng(0).normal(size=(80, 5, 1920))
+    return fscil.fit({str(i): rows for i, rows in enumerate(vectors)})._replace(encoders=encoders)
+
+
+def _jpeg(width: int, height: int, quality: int = 85, seed: int = 0) -> bytes:
+    """Returns smooth colours under grain, which compress about as well as a photograph."""
+    rng, file = np.random.default_rng(seed), io.BytesIO()
+    smooth = Image.fromarray(rng.integers(30, 220, (30, 40, 3), np.uint8)).resize((width, height))
+    grain = rng.integers(16, size=(height, width, 1), dtype=np.uint8)
+    Image.fromarray(np.minimum(smooth, 239) + grain).save(file, "JPEG", quality=quality)
+    return file.getvalue()
+
+
+def _copies(content: bytes, folder: pathlib.Path, count: int) -> list[str]:
+    folder.mkdir(parents=True)
+    (folder / "0.jpg").write_bytes(content)
+    for number in range(1, count):
+        (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
+    return [f"{folder}/{number}.jpg" for number in range(count)]
+
+
+def _seconds(rounds: int, *functions: Callable[[], object]) -> list[float]:
+    """Returns each function's median time over interleaved rounds, after a warm-up."""
+    times = np.zeros((rounds + 1, len(functions)))
+    for round_, column in np.ndindex(times.shape):
+        start = time.perf_counter()
+        functions[column]()
+        times[round_, column] = time.perf_counter() - start
+    return [statistics.median(column) for column in times[1:].T]
+
+
+def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns the result of a call in a new process, whose peak memory is then its own."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
