@@ -6,6 +6,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda12)
 comma := ,
+TESTS ?= not long
 
 # PyTorch gets an environment of its own, because its CUDA libraries can clash with JAX's.
 TORCH ?= torch==2.13.0
@@ -26,7 +27,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 pytest: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m "$(TESTS)" $(ARGS)
 
 bench: $(VENV)/.installed $(TORCH_VENV)/.installed
 	$(BIN)/python -m benchmarks --torch_python=$(TORCH_VENV)/bin/python $(ARGS)

@@ -78,7 +78,7 @@ def _write(
     )
     _save_model(run, KnowledgeBase(encoders, method, last, split.names, _hashes(run), arrivals))
     with hardware.exact_products():
-        scores = jax.jit(method.score)(last, stages.read(run, method, features, "test"))
+        scores = jax.jit(method.score)(last, stages.read(method, features, "test"))
     confusion = metrics.confusion(scores.argmax(-1), split.test.labels, len(split.names))
     report = page.render(outcome, journal.read(path), name, confusion, split.names)
     workdir.write_text(path / "report.html", report)

@@ -142,7 +142,7 @@ def fit(run: Run, name: str, method: Method, encoders: Encoders, features: Featu
     experiment, split = run.experiment, run.data.split
     view = jax.tree.leaves(method.views)[0]
     base = Base(
-        features=read(run, method, features, "base"),
+        features=read(method, features, "base"),
         labels=jnp.asarray(split.base.labels),
         classes=split.base_classes,
         ways=split.ways,
@@ -166,7 +166,7 @@ def evaluate(run: Run, method: Method, base: State, features: Features) -> tuple
     """Returns the last state with the split's own shots; the accuracies of those, then of draws."""
     experiment, split = run.experiment, run.data.split
     drawn = [split.drawn_shots(experiment.seed, draw) for draw in range(experiment.draws)]
-    pool, test = (read(run, method, features, part) for part in ("pool", "test"))
+    pool, test = (read(method, features, part) for part in ("pool", "test"))
     inputs = sessions.Features(pool, test, jnp.asarray(split.test.labels))
     with hardware.exact_products():
         return jax.device_get(
@@ -174,11 +174,6 @@ def evaluate(run: Run, method: Method, base: State, features: Features) -> tuple
         )
 
 
-def read(run: Run, method: Method, features: Features, part: str) -> PyTree:
+def read(method: Method, features: Features, part: str) -> PyTree:
     """Returns one part's features, in the views that the method names."""
-
-    def view(view: str) -> np.ndarray:
-        encoder, name = run.experiment.locate(view)
-        return features[encoder][part][name]
-
-    return jax.tree.map(view, method.views)
+    return method.select({encoder: parts[part] for encoder, parts in features.items()})

@@ -1,8 +1,9 @@
 """The one trainer: runs any `Task` in scanned chunks, and logs and saves between them."""
 
 import contextlib
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from flax import serialization
 from fscil_jax import cluster, progress
 from fscil_jax.errors import Preempted, require
 from fscil_jax.hardware import Hardware
-from fscil_jax.storage import checkpoints
+from fscil_jax.storage import checkpoints, journal
 from fscil_jax.training.task import Task, TrainState
 
 SAVE_EVERY = 60.0  # Seconds.
@@ -55,7 +56,7 @@ def train(
     folder: epath.Path,
     label: str,
     hardware: Hardware,
-    log: Callable[[str, list[Row]], None],
+    log: journal.Log,
 ) -> dict[str, Any]:
     """Returns the trained variables, going on from the newest checkpoint in `folder`."""
     state, done, history = _restore(task, folder)
@@ -89,6 +90,12 @@ def train(
             if stop:
                 raise Preempted
     return jax.device_get(state.variables)
+
+
+def train_unsaved(task: Task, label: str, hardware: Hardware) -> dict[str, Any]:
+    """Returns the trained variables, and keeps no checkpoint and no log."""
+    with tempfile.TemporaryDirectory() as folder:
+        return train(task, epath.Path(folder), label, hardware, journal.discard)
 
 
 def _restore(task: Task, folder: epath.Path) -> tuple[TrainState, int, list[Row]]:

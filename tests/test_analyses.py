@@ -17,7 +17,7 @@ from fscil_jax import cli, runner
 from fscil_jax.analyses import ablations, cost
 from fscil_jax.data import sources
 from fscil_jax.data.corruptions import CORRUPTIONS
-from fscil_jax.methods import Rhd, Tlce
+from fscil_jax.methods import Calibrated, Rhd, Tlce
 from fscil_jax.models.encoder import Encoder, EncoderSettings
 from fscil_jax.report import published, tables
 from fscil_jax.training.meta import MetaRecipe
@@ -31,7 +31,12 @@ EXPERIMENT = replace(
     data=replace(toy.EXPERIMENT.data, name="awkward"),
     encoders={"main": MAIN, "rhd": replace(MAIN, stages=("supervised", "meta"))},
     meta=MetaRecipe(episodes=60, queries=4, learning_rate=0.3),
-    methods={**toy.EXPERIMENT.methods, "rhd": Rhd("rhd/last"), "tlce": Tlce(tkn_view="main/last")},
+    methods={
+        **toy.EXPERIMENT.methods,
+        "rhd": Rhd("rhd/last"),
+        "tlce": Tlce(tkn_view="main/last"),
+        "calibrated": Calibrated(),
+    },
 )
 
 
@@ -98,6 +103,15 @@ def test_modules(run, analyse, monkeypatch):
     assert "WPAA" in (run / "analyses/modules-biag.svg").read_text()
 
 
+@pytest.mark.slow
+def test_calibration_runs_from_class_means_to_the_whole_method(run, analyse):
+    rows = {row["Parts"]: float(row["Last"]) for row in analyse("calibration")[0]}
+    assert (rows["class means"], rows["+ analogy"]) == (
+        last(run, "prototype"),
+        last(run, "calibrated"),
+    )
+
+
 def test_noise_corrupts_only_the_test_images(run, analyse):
     rows = {row["Noise"]: float(row["Last"]) for row in analyse("noise")[0]}
     assert (list(rows), rows["none"]) == (["none", *CORRUPTIONS], last(run, "biag"))
@@ -127,7 +141,7 @@ def test_cost(analyse):
     # torchvision's published counts, less the classifier.
     deeper = [float(row["Multiply-adds per image, G"]) for row in encoders[2:]]
     assert deeper == pytest.approx([1.81, 4.09, 7.80], abs=0.01)
-    assert [row["Values per class"] for row in methods] == ["257", "257", "257", "513"]
+    assert [row["Values per class"] for row in methods] == ["257", "257", "257", "513", "449"]
 
 
 def test_scanned_blocks_are_counted_each_time():

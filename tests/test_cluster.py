@@ -18,7 +18,7 @@ import pytest
 
 from fscil_jax.storage import checkpoints, knowledge_base
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 HERE = pathlib.Path(__file__).parent
 LONG = ("--config.train.epochs=64", "--config.meta.episodes=40", "--config.methods.biag.steps=200")
 

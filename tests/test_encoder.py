@@ -1,12 +1,18 @@
+import json
+import pathlib
+import zlib
+
 import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 import reference
+from flax import traverse_util
 
 from fscil_jax import embedding, hardware
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.layers import ConvNorm, max_pool
+from fscil_jax.models.networks import NETWORKS
 from fscil_jax.models.preprocessing import Preprocessing
 
 KEY = jax.random.key(0)
@@ -96,3 +102,17 @@ def test_fast_embedding_is_close_to_float32_and_treats_each_image_alone(variable
 def test_max_pool_equals_flaxs(size):
     x = IMAGES[:, :size, :size] - np.float32(300)
     np.testing.assert_array_equal(max_pool(x), nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))))
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_networks_keep_the_variables_that_saved_models_hold(network):
+    """A change here needs a migration of format 1."""
+    module = encoder(224, network=network, stages=())
+    shapes = traverse_util.flatten_dict(jax.eval_shape(module.initial, KEY), sep="/")
+    layout = repr(
+        [sorted((path, x.shape) for path, x in shapes.items()), NETWORKS[network].module.layers]
+    )
+    saved = json.loads(
+        (pathlib.Path(__file__).parent / "fixtures/format1/networks.json").read_text()
+    )
+    assert zlib.crc32(layout.encode()) == saved[network]

@@ -60,7 +60,7 @@ def prepare_tfds(folder, name, labels, parts, identity="id"):
 
     with tfds.core.registered.skip_registration():
 
-        class Builder(tfds.core.GeneratorBasedBuilder):
+        class StandIn(tfds.core.GeneratorBasedBuilder):
             VERSION = tfds.core.Version("1.0.0")
 
             def _info(self):
@@ -77,9 +77,9 @@ def prepare_tfds(folder, name, labels, parts, identity="id"):
                 for key, image, label in rows:
                     yield key, {identity: key, "image": io.BytesIO(image), "label": int(label)}
 
-    Builder.name = name
+    StandIn.name = name
     config = tfds.download.DownloadConfig(try_download_gcs=False)
-    Builder(data_dir=folder, file_format="array_record").download_and_prepare(
+    StandIn(data_dir=folder, file_format="array_record").download_and_prepare(
         download_config=config
     )
 

@@ -13,6 +13,7 @@ from fscil_jax.storage.checkpoints import PathLike
 
 ANALYSES: dict[str, Callable[[Study], list[Table]]] = {
     "modules": ablations.modules,
+    "calibration": ablations.calibration,
     "lambda": ablations.tkn_share,
     "components": ablations.components,
     "orthogonality": geometry.orthogonality,

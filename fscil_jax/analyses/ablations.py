@@ -1,10 +1,11 @@
 """Methods with parts switched off or changed, on the same features and draws."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from fscil_jax.analyses.study import Study
-from fscil_jax.methods import BiAG, Imprint, LiteralBiAG, Prototype, Rhd, Tlce
+from fscil_jax.methods import BiAG, Calibrated, Imprint, LiteralBiAG, Prototype, Rhd, Tlce
 from fscil_jax.methods.generative import Generative
 from fscil_jax.methods.method import Method
 from fscil_jax.report.tables import Table
@@ -37,6 +38,22 @@ def modules(study: Study) -> list[Table]:
         study.save(f"modules-{name}.svg", plots.sessions(rows))
         tables.append(study.table(f"The modules of {name}", "Modules", rows))
     return tables
+
+
+def calibration(study: Study) -> list[Table]:
+    """Returns `calibrated` with its parts added one by one, then at other trade-offs."""
+    full = study.first(Calibrated)
+    changed = functools.partial(dataclasses.replace, full)
+    variants = {
+        "class means": study.run.experiment.methods["prototype"],
+        "+ several depths": Prototype(full.view),
+        "+ centring and whitening": changed(favour_new=0.0, analogy=0.0),
+        "+ the correction for shots": changed(analogy=0.0),
+        "+ analogy": full,
+        **{f"all, favour_new {value}": changed(favour_new=value) for value in (0.5, 1.5)},
+    }
+    rows = {row: study.measure(row, method) for row, method in variants.items()}
+    return [study.table("The parts of calibrated", "Parts", rows)]
 
 
 def tkn_share(study: Study) -> list[Table]:

@@ -77,7 +77,7 @@ def multiply_adds(function: Callable[..., Any], *arguments: Any) -> int:
 def _method_cost(study: Study, name: str, method: Method) -> tuple[float, int, float]:
     split = study.run.data.split
     state = table.grow(study.fit(name, method), len(split.names))
-    pool = stages.read(study.run, method, study.features, "pool")
+    pool = stages.read(method, study.features, "pool")
     shots = jax.tree.map(lambda view: view[: split.ways * split.shots], pool)
     rows, labels = jnp.arange(split.ways), jnp.arange(split.ways).repeat(split.shots)
 

@@ -57,9 +57,9 @@ def tsne(study: Study) -> list[Table]:
     shown = np.concatenate([old, new])
     chosen = [np.flatnonzero(split.test.labels == label)[:100] for label in shown]
     labels = np.arange(len(shown)).repeat([len(rows) for rows in chosen])
-    test = stages.read(study.run, method, study.features, "test")
+    test = stages.read(method, study.features, "test")
     images = method.query(state, jax.tree.map(lambda x: x[np.concatenate(chosen)], test))
-    shots = stages.read(study.run, method, study.features, "pool")
+    shots = stages.read(method, study.features, "pool")
     own = split.own_shots().reshape(-1, split.shots)[: len(new)]
     means = method.query(state, jax.tree.map(lambda view: view[own].mean(1), shots))
     groups = {

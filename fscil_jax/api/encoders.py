@@ -1,11 +1,9 @@
 """The encoder of a new model: pretrained, taken from another model, or trained on the spot."""
 
 import os
-import tempfile
 from collections.abc import Mapping
 
 import numpy as np
-from etils import epath
 
 from fscil_jax import hardware, trainer
 from fscil_jax.api import features
@@ -15,7 +13,7 @@ from fscil_jax.errors import require
 from fscil_jax.methods.method import Method
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.networks import NETWORKS
-from fscil_jax.storage import journal, knowledge_base, pretrained
+from fscil_jax.storage import knowledge_base, pretrained
 from fscil_jax.storage.knowledge_base import KnowledgeBase
 from fscil_jax.training.supervised import Recipe, supervised_task
 
@@ -54,12 +52,6 @@ def _trained(module: Encoder, files: images.Files, labels: np.ndarray, epochs: i
     )
     machine, preprocessing = hardware.detect(), module.preprocessing
     prepared = images.Prepared(files, np.arange(len(files)), preprocessing, preprocessing.resize)
-    fast, source = (
-        module.clone(arithmetic=machine.arithmetic),
-        prepared.kept(machine.room_for_images()),
-    )
-    task = supervised_task(fast, recipe, 0, source, labels)
-    with tempfile.TemporaryDirectory() as folder:
-        return Frozen(
-            module, trainer.train(task, epath.Path(folder), "training", machine, journal.discard)
-        )
+    source = prepared.kept(machine.room_for_images())
+    task = supervised_task(module.clone(arithmetic=machine.arithmetic), recipe, 0, source, labels)
+    return Frozen(module, trainer.train_unsaved(task, "training", machine))

@@ -44,7 +44,9 @@ def export(model: KnowledgeBase, file: str | os.PathLike[str]) -> None:
         views = {
             n: e.module.apply(e.variables, one[None], method="embed") for n, e in encoders.items()
         }
-        read = features.select(model.encoders, model.method, views) if encoders else one[None]
+        read = (
+            model.method.select({n: {} for n in model.encoders} | views) if encoders else one[None]
+        )
         return model.method.score(model.state, read)[0, rows]
 
     def function(batch: jax.Array) -> dict[str, jax.Array]:

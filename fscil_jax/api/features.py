@@ -44,16 +44,6 @@ def views_by_encoder(encoders: Mapping[str, Frozen], method: Method) -> dict[str
     return chosen
 
 
-def select(encoders: Mapping[str, Frozen], method: Method, views: Mapping[str, Any]) -> PyTree:
-    """Returns the method's features, from views by encoder."""
-
-    def one(view: str) -> Any:
-        encoder, name = locate(view, encoders)
-        return views[encoder][name]
-
-    return jax.tree.map(one, method.views)
-
-
 def from_vectors(items: list[np.ndarray], like: PyTree | None = None) -> Embedded:
     """Returns ready-made features, split into views as wide as those of `like`."""
     widths = [leaf.shape[1] for leaf in jax.tree.leaves(like)] or [len(items[0])]
@@ -79,7 +69,8 @@ def extract(
     if inputs.are_vectors(items):
         return from_vectors(items, like)
     require(encoders, "this model was fitted on feature vectors, so it takes no images")
-    files, rows, views = as_files(items), np.arange(len(items)), {}
+    files, rows = as_files(items), np.arange(len(items))
+    views: dict[str, embedding.Views] = {name: {} for name in encoders}
     if not keep_going:
         require_openable(files)
     for name, encoder in views_by_encoder(encoders, method).items():
@@ -89,21 +80,24 @@ def extract(
         with progress.bar("embedding", len(rows), "image", quiet=len(rows) < 100) as bar:
             for block in _embedder(_Same(encoder))(source):
                 if source.errors and not keep_going:  # Find the others without embedding them.
-                    images.require_readable(files, rows[~images.digests(files, rows).any(1)])
+                    _require_all_readable(files)
                     raise UserError(source.errors[min(source.errors)])
                 blocks.append(block)
                 bar.update(len(next(iter(block.values()))))
         views[name] = embedding.joined(blocks)
     hashes = [source.hashes.get(row, "") for row in range(len(items))]
-    return Embedded(select(encoders, method, views), hashes, source.errors)
+    return Embedded(method.select(views), hashes, source.errors)
 
 
 def require_openable(files: images.Files) -> None:
     """Raises if a file's header is bad, which takes far less time to find than embedding does."""
+    if not all(images.in_threads(lambda row: pictures.opens(files[row]), range(len(files)))):
+        _require_all_readable(files)
+
+
+def _require_all_readable(files: images.Files) -> None:
     rows = np.arange(len(files))
-    good = images.in_threads(lambda row: pictures.opens(files[row]), rows)
-    if not all(good):
-        images.require_readable(files, rows[~images.digests(files, rows).any(1)])
+    images.require_readable(files, rows[~images.digests(files, rows).any(1)])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import difflib
 import functools
 import os
-import tempfile
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from etils import epath
 from jaxtyping import Array, PyTree
 
 from fscil_jax import hardware, trainer
@@ -22,9 +20,7 @@ from fscil_jax.errors import require, require_choice
 from fscil_jax.methods import KINDS, table
 from fscil_jax.methods.method import Base, Method
 from fscil_jax.methods.table import State
-from fscil_jax.storage import journal
 from fscil_jax.storage.knowledge_base import KnowledgeBase
-from fscil_jax.training.task import Task
 
 
 def fit(
@@ -55,8 +51,9 @@ def fit(
         classifier = next(iter(chosen.values())).classifier(jax.tree.leaves(method.views)[0])
     # Generators rehearse the usual sessions of five classes and five shots.
     base = Base(_rows(embedded.features, kept), labels, len(given.names), 5, 5, classifier)
+    train = functools.partial(trainer.train_unsaved, label="fitting", hardware=hardware.Hardware())
     with hardware.exact_products():
-        state = jax.device_put(method.fit(jax.random.key(0), base, _train))
+        state = jax.device_put(method.fit(jax.random.key(0), base, train))
     frozen, arrivals = types.MappingProxyType(chosen), (0,) * len(given.names)
     return KnowledgeBase(frozen, method, state, tuple(given.names), tuple(hashes), arrivals)
 
@@ -119,13 +116,6 @@ def row_of(model: KnowledgeBase, name: str) -> int:
 @functools.partial(jax.jit, static_argnums=0)
 def _add(method: Method, state: State, rows: Array, shots: PyTree, labels: Array) -> State:
     return method.add(state, rows, method.summarise(state, shots, labels, len(rows)))
-
-
-def _train(task: Task) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        return trainer.train(
-            task, epath.Path(folder), "fitting", hardware.Hardware(), journal.discard
-        )
 
 
 def _network(chosen: dict[str, Any]) -> str:

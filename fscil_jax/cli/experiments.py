@@ -21,8 +21,8 @@ USAGE = """
 Experiments:
   fscil run     --config=NAME   train, run the sessions and print their accuracies
   fscil check   --config=NAME   verify the data and the split, and train nothing
-  fscil analyse ANALYSIS RUN    study a finished run: modules, lambda, components,
-                                orthogonality, tsne, neighbours, noise or cost
+  fscil analyse ANALYSIS RUN    study a finished run: modules, calibration, lambda,
+                                components, orthogonality, tsne, neighbours, noise or cost
   fscil compare RUN...          put runs in one table
 
   --config=NAME             the path of a Python file, or a shipped experiment:

@@ -2,8 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable
-from typing import NamedTuple, final
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, final
 
 import chex
 import jax
@@ -67,6 +67,16 @@ class Method(abc.ABC):
     def views(self) -> PyTree[str]:
         """The view to read, or a dictionary of views. Features arrive in the same shape."""
         return self.view
+
+    @final
+    def select(self, by_encoder: Mapping[str, Mapping[str, Any]]) -> PyTree:
+        """Returns the features that `views` names, out of each encoder's views."""
+
+        def one(view: str) -> Any:
+            encoder, name = locate(view, by_encoder)
+            return by_encoder[encoder][name]
+
+        return jax.tree.map(one, self.views)
 
     @abc.abstractmethod
     def fit(self, key: PRNGKeyArray, base: Base, train: Train = train_at_once) -> State:

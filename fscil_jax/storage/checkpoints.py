@@ -29,6 +29,9 @@ def save(path: PathLike, tree: Tree, notes: dict[str, Any] | None = None) -> Non
         except (ValueError, RuntimeError) as error:  # How TensorStore reports a full disk.
             reason = str(error).partition(" [")[0].rpartition(": ")[2]
             raise UserError(f"cannot write {path}: {reason}") from error
+        for name in _files(partial):
+            if name.endswith("commit_success.txt"):  # It holds a path, and models get shared.
+                (partial / name).write_text("")
         (partial / "notes.json").write_text(json.dumps(notes or {}))
         checksums = {name: _checksum(partial / name) for name in _files(partial)}
         (partial / "checksums.json").write_text(json.dumps(checksums))

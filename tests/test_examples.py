@@ -1,0 +1,102 @@
+"""The examples, and what the docs show."""
+
+import ast
+import json
+import os
+import pathlib
+import re
+import shlex
+import subprocess
+import sys
+
+import jupytext
+import photos
+import pytest
+
+from fscil_jax import cli, config
+
+ROOT = pathlib.Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def python(*arguments, cwd):
+    environment = {**os.environ, "MPLBACKEND": "agg"}
+    return subprocess.check_output(
+        [sys.executable, *arguments], cwd=cwd, env=environment, text=True
+    )
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.long
+def test_the_tutorial_runs_as_a_notebooks_cells(tmp_path):
+    cells = jupytext.read(ROOT / "examples/tutorial.py").cells
+    assert {cell.cell_type for cell in cells} == {"markdown", "code"}
+    python("-c", "\n".join(c.source for c in cells if c.cell_type == "code"), cwd=tmp_path)
+    assert len(list(tmp_path.glob("runs/tutorial/*.png"))) == 3
+
+
+@pytest.mark.slow
+def test_an_outside_method_encoder_and_source_run_and_reload(tmp_path):
+    example = ROOT / "examples/extension.py"
+    python(
+        ROOT / "launch.py",
+        f"--config={example}",
+        "--config.methods.centred.share=0.5",
+        cwd=tmp_path,
+    )
+    results = json.loads((tmp_path / "runs/extension/results.json").read_text())
+    assert results["methods"]["centred"]["last"] > 70
+    about = json.loads(
+        python(example, "info", "--model=runs/extension/model", "--format=json", cwd=tmp_path)
+    )
+    assert about["method"] == {"kind": "centred", "view": "last", "share": 0.5}
+    assert about["encoders"]["main"]["network"] == "perceptron"
+
+
+def test_the_docs_quote_the_extension_as_it_is():
+    source, quoted = (
+        (ROOT / "examples/extension.py").read_text(),
+        blocks("docs/extending.md", "python"),
+    )
+    assert [block in source for block in quoted] == [True] * 3
+    assert quoted[0].count("\n") < 40
+
+
+@pytest.mark.slow
+def test_the_photo_pages_commands_and_snippets_run(tmp_path, monkeypatch, cached_weights, capsys):
+    cached_weights("dinov2_small")
+    monkeypatch.chdir(tmp_path)
+    for folder, names in (("photos", ("cat", "dog")), ("more", ("fox",)), ("test", ("cat", "fox"))):
+        for name in names:
+            colour = {"cat": "red", "dog": "blue", "fox": "yellow"}[name]
+            (photos.write(tmp_path / folder, [colour], [1, 2]) / colour).rename(f"{folder}/{name}")
+    photos.pictures("yellow", [3])[0].save("new.jpg")
+    for line in blocks("docs/photos.md", "sh")[0].splitlines():
+        assert cli.main(shlex.split(line, comments=True)[1:]) == 0, line
+    capsys.readouterr()
+    for snippet in blocks("docs/photos.md", "python"):
+        exec(snippet, {})
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["fox", "fox"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_paths_experiments_and_settings_in_the_docs_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", text):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+    for path, name in re.findall(r"`([\w/]+\.py)`(?:: `(?:\w+\.)?(\w+)`)?", text):
+        (file,) = [root / path for root in (ROOT, ROOT / "fscil_jax") if (root / path).exists()]
+        defined = {getattr(node, "name", "") for node in ast.walk(ast.parse(file.read_text()))}
+        assert name in defined, (path, name)
+    for name, flags in re.findall(
+        r"--config=(?:experiments/)?([a-z_0-9]+)(?:\.py)?\s([^`\n]*)", text
+    ):
+        known = config.flag_names(config.load(ROOT / "experiments" / f"{name}.py"))
+        assert set(re.findall(r"--(config\.[\w.]+)", flags)) <= set(known)
