@@ -2,14 +2,16 @@
 
 python launch.py --config=experiments/cifar_cpu.py
 
-Every method reads features that are averaged over an image and its mirror.
+A projection stands between the network and its classifier. The features before it suit new classes
+better, so only the methods that use the classifier's weights read those after it. All features are
+averaged over an image and its mirror.
 """
 
 from ml_collections import ConfigDict
 
 from fscil_jax.config import Experiment
 from fscil_jax.data.protocol import DataSettings
-from fscil_jax.methods import METHODS
+from fscil_jax.methods import BiAG, Calibrated, Imprint, LiteralBiAG, Prototype, Teen
 from fscil_jax.models.encoder import EncoderSettings
 from fscil_jax.training.supervised import Recipe
 
@@ -17,8 +19,22 @@ from fscil_jax.training.supervised import Recipe
 def get_config() -> ConfigDict:
     return Experiment(
         data=DataSettings(name="cifar100"),
-        encoders={"main": EncoderSettings(network="small", head="cosine")},
-        train=Recipe(epochs=40, schedule="one_cycle", learning_rate=0.2, nesterov=True),
-        methods={name: kind(view=kind.view + "_flip") for name, kind in METHODS.items()},
+        encoders={"main": EncoderSettings(network="small", projection=512, head="cosine")},
+        train=Recipe(
+            epochs=40,
+            schedule="one_cycle",
+            learning_rate=0.2,
+            nesterov=True,
+            muon_rate=0.05,
+            muon_decay=0.02,
+        ),
+        methods={
+            "prototype": Prototype("backbone_flip"),
+            "imprint": Imprint("last_flip"),
+            "teen": Teen("backbone_flip"),
+            "biag": BiAG(view="backbone_flip"),
+            "biag_literal": LiteralBiAG(view="last_flip"),
+            "calibrated": Calibrated("stack_flip", favour_new=1.2),
+        },
         method="calibrated",
     ).to_config()

@@ -27,6 +27,6 @@ def get_config() -> ConfigDict:
     return dataclasses.replace(
         full,
         data=dataclasses.replace(full.data, validation=True),
-        train=dataclasses.replace(full.train, epochs=18),
+        train=dataclasses.replace(full.train, epochs=12),
         methods={**full.methods, **variants},
     ).to_config()

@@ -138,3 +138,13 @@ def test_folders_without_classes_or_images_are_named(tmp_path):
     (photos.write(tmp_path, ["red"]) / "empty one").mkdir()
     with pytest.raises(UserError, match="classes with no images: 'empty one'"):
         folders.classes_in(tmp_path)
+
+
+def test_train_is_a_class_among_classes_and_a_part_beside_test(tmp_path):
+    photos.write(tmp_path / "flat/train", ["red"])
+    photos.write(tmp_path / "flat", ["blue"])
+    assert folders.load(str(tmp_path / "flat"), tmp_path).names == ("blue", "train")
+    for part in ("train", "test"):
+        photos.write(tmp_path / "parts" / part, ["red", "blue"])
+    with pytest.raises(UserError, match=r"not classes; give one: .*parts/train"):
+        folders.classes_in(tmp_path / "parts")

@@ -1,7 +1,9 @@
 """The loaders, on folders whose lists are real or full-size and whose images are stand-ins."""
 
+import dataclasses
 import hashlib
 import io
+import json
 import os
 import pathlib
 import shutil
@@ -11,13 +13,16 @@ import tarfile
 import numpy as np
 import photos
 import pytest
+import toy
 from PIL import Image
 
-from fscil_jax import stages
+from fscil_jax import cli, runner, stages
 from fscil_jax.config import Experiment
 from fscil_jax.data import cifar, cub, images, sources, split_lists
 from fscil_jax.data.protocol import DataSettings, split
 from fscil_jax.errors import UserError
+from fscil_jax.methods import Prototype
+from fscil_jax.models.encoder import EncoderSettings
 
 JPEGS = [photos.encoded(photos.picture((90,) * 3, 0).convert(m), "JPEG") for m in ("RGB", "L")]
 CUB = DataSettings("cub200", base_classes=100, ways=10)
@@ -128,19 +133,53 @@ def test_cifar_through_tfds_has_the_same_split_and_pixels(real_data, tmp_path):
         np.testing.assert_array_equal(images.decoded(through.images, probe), own.images[probe])
 
 
-def test_any_tfds_set_is_read_and_gets_a_test_set_if_it_has_no_labelled_one(tmp_path):
-    names = list(photos.COLOURS)
-    train = [
+def colours(count):
+    return [
         (f"{name}{seed}", photos.encoded(image, "PNG"), label)
-        for label, name in enumerate(names)
-        for seed, image in enumerate(photos.pictures(name, range(5)))
+        for label, name in enumerate(photos.COLOURS)
+        for seed, image in enumerate(photos.pictures(name, range(count)))
     ]
-    prepare_tfds(tmp_path, "colours", names, {"train": train, "test": [("x", JPEGS[0], -1)]})
+
+
+def test_any_tfds_set_is_read_and_gets_a_test_set_if_it_has_no_labelled_one(tmp_path):
+    parts = {"train": colours(5), "test": [("x", JPEGS[0], -1)]}
+    prepare_tfds(tmp_path, "colours", list(photos.COLOURS), parts)
     dataset = sources.load("tfds:colours", tmp_path)
     assert np.bincount(dataset.labels[dataset.is_test]).tolist() == [1] * 5
     for row, label in enumerate(dataset.labels):
         colour = np.mean(images.decoded(dataset.images, row), (0, 1))
         np.testing.assert_allclose(colour, photos.COLOURS[dataset.names[label]], atol=30)
+
+
+@pytest.mark.slow
+def test_a_run_on_a_prepared_tfds_folder(tmp_path):
+    prepare_tfds(tmp_path, "colours", list(photos.COLOURS), {"train": colours(10)})
+    experiment = dataclasses.replace(
+        toy.EXPERIMENT,
+        data=DataSettings("tfds:colours", base_classes=3, ways=2, shots=2),
+        encoders={"main": EncoderSettings("tiny", size=16)},
+        methods={"prototype": Prototype()},
+        method="prototype",
+    )
+    assert runner.run(experiment, tmp_path / "run", tmp_path)["methods"]["prototype"]["last"] >= 80
+
+
+@pytest.mark.long
+def test_imagenets_protocol_on_a_thousand_stand_in_classes(tmp_path):
+    rng = np.random.default_rng(0)
+    for label, pattern in enumerate(rng.integers(30, 220, (1000, 2, 2, 3))):
+        for part, count in (("train", 12), ("val", 1)):
+            (folder := tmp_path / "imagenet" / part / f"n{label:08d}").mkdir(parents=True)
+            for number, pixels in enumerate(pattern + rng.integers(8, size=(count, 2, 2, 3))):
+                Image.fromarray(np.uint8(pixels)).resize((48, 36)).save(folder / f"{number}.JPEG")
+    smaller = "encoders.main.network=tiny", "encoders.main.size=16", "train.epochs=2", "draws=2"
+    shorter = "methods.biag.steps=5", "methods.biag_literal.steps=5"
+    flags = [f"--config.{flag}" for flag in (*smaller, *shorter)]
+    folders = f"--data_dir={tmp_path}", f"--workdir={tmp_path / 'run'}"
+    assert cli.main(["run", "--config=imagenet_biag", *folders, *flags]) == 0
+    results = json.loads((tmp_path / "run/results.json").read_text())["methods"]["biag"]
+    assert [session["classes"] for session in results["sessions"]] == list(range(500, 1001, 50))
+    assert results["sessions"][-1]["novel"] > 50
 
 
 def test_an_unprepared_tfds_set_names_the_extra(tmp_path, monkeypatch):

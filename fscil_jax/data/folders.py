@@ -48,6 +48,8 @@ def classes_in(folder: pathlib.Path) -> Classes:
     """Returns the images of `folder/<class>/`. Every class must have some."""
     require(folder.exists(), f"there is no folder {folder}")
     require(folder.is_dir(), f"{folder} is a file; give a folder that has one folder per class")
+    train, _ = _parts(folder)
+    require(train == folder, f"{folder} holds parts of a data set, not classes; give one: {train}")
     classes: Classes = {}
     for entry in _entries(folder):
         if entry.is_dir():
@@ -68,10 +70,8 @@ def load(name: str, data_dir: pathlib.Path) -> Dataset:
     require(name, "config.data.name=folder: needs a path after the colon")
     folder = data_dir / folder if not folder.exists() and (data_dir / folder).exists() else folder
     require(folder.is_dir(), f"there is no folder {folder}")
-    parts = {entry.name.lower(): folder / entry.name for entry in _entries(folder)}
-    train = classes_in(parts.get("train", folder))
-    test = next((parts[key] for key in _TEST_FOLDERS if key in parts and "train" in parts), None)
-    return from_classes(train, classes_in(test) if test else None)
+    train, test = _parts(folder)
+    return from_classes(classes_in(train), classes_in(test) if test else None)
 
 
 def from_classes(train: Classes, test: Classes | None) -> Dataset:
@@ -97,6 +97,16 @@ def held_out(labels: np.ndarray) -> np.ndarray:
         rows = rng.permutation(np.flatnonzero(labels == label))
         is_test[rows[: max(1, round(TEST_SHARE * len(rows)))]] = True
     return is_test
+
+
+def _parts(folder: pathlib.Path) -> tuple[pathlib.Path, pathlib.Path | None]:
+    """Returns the folders of the training classes and the test classes. A class may be "train"."""
+    inside = {e.name.lower(): folder / e.name for e in _entries(folder) if e.is_dir()}
+    test = next((inside[name] for name in _TEST_FOLDERS if name in inside), None)
+    train = inside.get("train")
+    if train and (test or len(inside) == 1) and any(entry.is_dir() for entry in _entries(train)):
+        return train, test
+    return folder, None
 
 
 def _entries(folder: pathlib.Path | str) -> list[os.DirEntry[str]]:
