@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import io
+import json
 import multiprocessing
 import os
 import pathlib
@@ -58,12 +59,21 @@ def many_classes(folder: pathlib.Path, rounds: int) -> Rows:
 
 
 def many_photos(folder: pathlib.Path, rounds: int) -> Rows:
-    """Runs an epoch of the tiny network and the sessions, in a process of its own."""
+    """Runs an epoch of the tiny network and all methods, then names every image."""
+    # Stored at 128 px, even 10,000 images are too many to keep; the network sees 16 px.
+    settings = "encoders.main.size=16", "encoders.main.resize=128", "data.base_classes=15"
+    shorter = "train.epochs=1", "methods.biag.steps=1", "methods.biag_literal.steps=1"
     for count in (10_000, 100_000):
+        photos, run = folder / str(count), folder / f"run{count}"
         for label in range(20):
-            _copies(_jpeg(160, 120, seed=label), folder / f"{count}/{label}", count // 20)
-        seconds, peak = _apart(_run_on, folder / str(count))
-        yield f"A run on {count:,} JPEGs, streamed", f"{seconds:.0f} s, peak {peak / 1e9:.2f} GB"
+            _copies(_jpeg(160, 120, seed=label), photos / str(label), count // 20)
+        flags = [f"--config.{flag}" for flag in (*settings, *shorter, f"data.name=folder:{photos}")]
+        training = "run", "--config=quickstart", f"--workdir={run}", *flags
+        whole = _apart(_command, *training)
+        peak = json.loads((run / "results.json").read_text())["memory"]["train"]["host"]
+        yield f"`fscil run`, {count:,} JPEGs, streamed", f"{whole}; {peak:.2f} GB in training"
+        naming = "predict", str(photos), f"--model={run}/model", "--format=csv"
+        yield f"`fscil predict`, {count:,} JPEGs", _apart(_command, *naming)
 
 
 CASES = {case.__name__: case for case in (large_photos, many_classes, many_photos)}
@@ -88,23 +98,13 @@ def _many_classes(folder: pathlib.Path, classes: int, rounds: int) -> tuple[floa
     return *seconds, sum(x.nbytes for x in jax.tree.leaves(model.state)), host_peak_bytes()
 
 
-def _run_on(folder: pathlib.Path) -> tuple[float, int]:
-    # Stored at 128 px, even 10,000 images are too many to keep; the network sees 16 px.
-    settings = {
-        "data": {"name": f"folder:{folder}", "base_classes": 15},
-        "encoders.main": {"size": 16, "resize": 128},
-        "train": {"epochs": 1},
-        "methods.biag": {"steps": 1},
-        "methods.biag_literal": {"steps": 1},
-    }
-    flags = [f"--config.{s}.{k}={v}" for s, values in settings.items() for k, v in values.items()]
-    command = [sys.executable, "-m", "fscil_jax", "run", "--config=quickstart", *flags]
+def _command(*arguments: str) -> str:
+    """Returns the time and the peak memory of `fscil`. Call it apart from any other child."""
     start = time.perf_counter()
-    subprocess.run([*command, f"--workdir={folder}-run"], check=True, capture_output=True)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - start, unit * resource.getrusage(
-        resource.RUSAGE_CHILDREN
-    ).ru_maxrss
+    subprocess.run([sys.executable, "-m", "fscil_jax", *arguments], check=True, capture_output=True)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    return f"{time.perf_counter() - start:.0f} s, peak {peak / 1e9:.2f} GB"
 
 
 def _default_model() -> fscil.Model:

@@ -106,7 +106,7 @@ def test_modules(run, analyse, monkeypatch):
 @pytest.mark.slow
 def test_calibration_runs_from_class_means_to_the_whole_method(run, analyse):
     rows = {row["Parts"]: float(row["Last"]) for row in analyse("calibration")[0]}
-    assert (rows["class means"], rows["+ analogy"]) == (
+    assert (rows["class means"], rows["and analogy"]) == (
         last(run, "prototype"),
         last(run, "calibrated"),
     )

@@ -46,10 +46,10 @@ def calibration(study: Study) -> list[Table]:
     changed = functools.partial(dataclasses.replace, full)
     variants = {
         "class means": study.run.experiment.methods["prototype"],
-        "+ several depths": Prototype(full.view),
-        "+ centring and whitening": changed(favour_new=0.0, analogy=0.0),
-        "+ the correction for shots": changed(analogy=0.0),
-        "+ analogy": full,
+        "and several depths": Prototype(full.view),
+        "and centring and whitening": changed(favour_new=0.0, analogy=0.0),
+        "and the correction for shots": changed(analogy=0.0),
+        "and analogy": full,
         **{f"all, favour_new {value}": changed(favour_new=value) for value in (0.5, 1.5)},
     }
     rows = {row: study.measure(row, method) for row, method in variants.items()}
