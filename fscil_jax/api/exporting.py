@@ -41,7 +41,7 @@ def export(model: KnowledgeBase, file: str | os.PathLike[str]) -> None:
     rows = np.flatnonzero([bool(name) for name in model.names])
 
     def score(one: jax.Array) -> jax.Array:
-        views = {
+        views: dict[str, Any] = {
             n: e.module.apply(e.variables, one[None], method="embed") for n, e in encoders.items()
         }
         read = (
