@@ -5,7 +5,8 @@
 # come six patterns that make up nearly all of fscil-jax, each with the mistake that it prevents.
 #
 # Run it with `python examples/tutorial.py`, which saves its plots in `runs/tutorial`, or open it
-# as a notebook: `jupytext --to notebook examples/tutorial.py`. It needs no download.
+# as a notebook: `pip install jupytext`, then `jupytext --to notebook examples/tutorial.py`. It
+# needs no download.
 
 # %%
 import functools

@@ -1,4 +1,4 @@
-"""What each part of the modified BiAG adds, on the validation protocol: 6 minutes on two cores.
+"""What each part of the modified BiAG adds, on the validation protocol: 5 minutes on two cores.
 
 python launch.py --config=experiments/cifar_cpu_ablation.py
 """
