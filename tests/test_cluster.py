@@ -85,7 +85,7 @@ def on_one_device(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory, on_one_device):
+def unbroken(tmp_path_factory):
     finish(workdir := tmp_path_factory.mktemp("unbroken"), *LONG)
     return workdir
 
@@ -123,14 +123,14 @@ def test_a_run_killed_at_random_moments_resumes_bit_for_bit(unbroken, tmp_path, 
     def written(workdir):
         return sum(len(folders) + len(files) for _, folders, files in os.walk(workdir))
 
-    rng, total = random.Random(0), written(unbroken)
+    rng, total = random.Random(0), 0.9 * written(unbroken)  # The count varies a little by run.
     for number in range(kills):
         workdir, files = tmp_path / str(number), total * ((number + rng.random()) / kills) ** 2
         with job(workdir, *LONG) as (process,):
             wait_for(lambda: written(workdir) > files, process)  # noqa: B023
             time.sleep(rng.uniform(0, 0.05))
             process.kill()
-        print(f"killed with {written(workdir)} of {total} files")
+        print(f"killed with {written(workdir)} files")
         finish(workdir, *LONG)
         assert_same_run(workdir, unbroken)
 
