@@ -64,10 +64,10 @@ class Experiment:
         for name, encoder in self.encoders.items():
             for stage in encoder.stages:
                 require_choice(f"encoders.{name}.stages", stage, STAGES)
-        views = [f"{name}/{view}" for name, e in self.encoders.items() for view in e.possible_views]
         for name, method in self.methods.items():
-            for view in jax.tree.leaves(method.views):
-                require_choice(f"methods.{name}.view", "/".join(self.locate(view)), views)
+            for owner, view in map(self.locate, jax.tree.leaves(method.views)):
+                require_choice(f"methods.{name}.view's encoder", owner, self.encoders)
+                self.encoders[owner].require_view(f"methods.{name}.view", view)
 
     def prepare(self, data_dir: pathlib.Path) -> tuple[Dataset, Protocol]:
         """Returns the checked data set and its protocol."""

@@ -35,7 +35,12 @@ def shipped(name):
         ("--config.data.name=cifar", "must be one of cifar100"),
         ("--config.encoders.main.network=vgg", "config.encoders.main.network must be one of"),
         ("--config.methods.biag.depth=0", "config.methods.biag.depth must be at least 1"),
-        ("--config.methods.biag.view=stage9", "config.methods.biag.view must be one of main/"),
+        ("--config.methods.biag.view=stage9", "config.methods.biag.view must be one of stage1, "),
+        ("--config.methods.biag.view=last+_flip", "config.methods.biag.view must be one of "),
+        (
+            "--config.methods.biag.view=other/last",
+            "view's encoder must be one of main, not 'other'",
+        ),
         ("--config.method=teen", "config.method must be one of prototype, biag"),
         ("--config=nothing", "there is no experiment 'nothing'"),
         (f"--config={ROOT / 'Makefile'}", "cannot load"),
@@ -144,6 +149,7 @@ def test_a_short_run_on_real_cifar_learns(tmp_path, real_data):
     flags = [
         "train.epochs=2",
         "draws=2",
+        "data.pool=30",
         "encoders.main.network=tiny",
         "methods.biag_literal.steps=50",
     ]

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import reference
 from flax import traverse_util
+from PIL import Image
 
 from fscil_jax import embedding, hardware
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.layers import ConvNorm, max_pool
 from fscil_jax.models.networks import NETWORKS
 from fscil_jax.models.preprocessing import Preprocessing
+from fscil_jax.models.vit import ViT
 
 KEY = jax.random.key(0)
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 16, 16, 3), dtype=np.uint8)
@@ -87,6 +89,51 @@ def test_a_flip_view_is_the_mean_of_both_mirrorings(variables):
     expected = (plain["stage1"] + mirrored["stage1"]) / 2
     np.testing.assert_allclose(plain["stage1_flip"], expected, atol=1e-6)
     assert not np.allclose(plain["stage1"], expected, atol=1e-4)
+
+
+def test_a_crops_view_adds_four_enlarged_corners(variables):
+    module = encoder(network="tiny", views=("stack", "stack_crops"))
+
+    def enlarged(corner):
+        planes = np.float32(corner).transpose(0, 3, 1, 2).reshape(-1, 14, 14)
+        large = [Image.fromarray(plane).resize((16, 16), Image.BILINEAR) for plane in planes]
+        return np.reshape(large, (-1, 3, 16, 16)).transpose(0, 2, 3, 1)
+
+    kept = [IMAGES[:, :14, :14], IMAGES[:, 2:, 2:]]
+    mirrored = [IMAGES[:, :14, 2:][:, :, ::-1], IMAGES[:, 2:, :14][:, :, ::-1]]
+    six = [IMAGES, IMAGES[:, :, ::-1], *map(enlarged, kept + mirrored)]
+    views = jax.jit(lambda x: module.apply(variables, x, method="embed"))(np.concatenate(six))
+    expected = views["stack"].reshape(6, len(IMAGES), -1).mean(0)
+    np.testing.assert_allclose(views["stack_crops"][: len(IMAGES)], expected, atol=1e-5)
+
+
+def test_joined_layers_are_side_by_side_at_length_one(variables):
+    module = encoder(network="tiny", views=("last", "stage1", "last+stage1"))
+    views = module.apply(variables, IMAGES, method="embed")
+    expected = np.hstack([reference.unit(np.asarray(views[name])) for name in ("last", "stage1")])
+    np.testing.assert_allclose(views["last+stage1"], expected, atol=1e-6)
+
+
+def test_a_vits_centre_is_its_middle_patches_and_stays_out_of_the_stack(monkeypatch):
+    network = NETWORKS["dinov2_small"]._replace(module=ViT(64, 4, 1e-6, depth=1), published=None)
+    monkeypatch.setitem(NETWORKS, "vit", network)
+    module = encoder(network="vit", stages=(), views=("centre", "stack", "patches+last"))
+    variables = jax.jit(module.initial)(KEY)
+    variables["params"]["network"]["blocks"]["mix"]["kernel"] *= 0  # No token sees another.
+    embed = jax.jit(lambda images: module.apply(variables, images, method="embed"))
+    views, is_read = embed(IMAGES), np.zeros((4, 4), bool)
+    for row, column in np.ndindex(4, 4):
+        changed = IMAGES.copy()
+        changed[:, 4 * row, 4 * column] += 128
+        is_read[row, column] = not np.allclose(embed(changed)["centre"], views["centre"])
+    np.testing.assert_array_equal(is_read, np.pad(np.ones((2, 2), bool), 1))
+    np.testing.assert_allclose(views["stack"], views["patches+last"], atol=1e-6)
+
+
+def test_only_the_last_layer_has_the_classifier(variables):
+    frozen = Frozen(encoder(network="tiny"), variables)
+    views = ["last", "last_flip", "main/last_crops", "stack_crops", "stage1", "last+stage1"]
+    assert [view for view in views if frozen.classifier(view) is not None] == views[:3]
 
 
 def test_fast_embedding_is_close_to_float32_and_treats_each_image_alone(variables):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from fscil_jax import hardware
 from fscil_jax.models.encoder import Encoder, EncoderSettings
+from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.training import augment, descent, muon, supervised
 from fscil_jax.training.supervised import Recipe
 
@@ -72,6 +73,29 @@ def test_cutmix_targets_are_the_shares_of_pixels(probability):
     images, mixed = jax.vmap(lambda key: augment.cutmix(key, images, targets, probability))(KEYS)
     np.testing.assert_allclose(mixed, images.mean((2, 3)), atol=1e-6)
     assert np.mean(mixed[:, 0, 0] < 1) == pytest.approx(probability, abs=0.2 * probability)
+
+
+@pytest.mark.parametrize("probability", [0.0, 0.6])
+def test_images_are_turned_as_often_and_as_far_as_reported(probability):
+    images = np.random.default_rng(0).random((2000, 4, 4, 3), np.float32)
+    turned, turns = map(np.asarray, augment.turn(KEY, images, probability))
+    np.testing.assert_array_equal(turned, list(map(np.rot90, images, turns)))
+    shares = np.bincount(turns, minlength=4) / len(turns)
+    np.testing.assert_allclose(shares, [1 - probability, *[probability / 3] * 3], atol=0.03)
+
+
+def test_training_with_turns_learns_both_the_class_and_its_turn():
+    rng, labels = np.random.default_rng(0), np.arange(3).repeat(32)
+    shade = np.linspace(40, 200, 16)[:, None, None] + rng.normal(0, 10, (96, 16, 16, 1))
+    images = (shade * np.eye(3)[labels][:, None, None]).astype(np.uint8)  # Bright at the bottom.
+    encoder = Encoder(ENCODER.settings, Preprocessing(16, 16), 3)
+    recipe = Recipe(epochs=20, batch_size=32, learning_rate=0.03, cutmix=0.0, turns=0.75)
+    task = supervised.supervised_task(encoder, recipe, 0, images, labels)
+    variables = jax.jit(task.run)(task.init(), task.data, task.inputs(np.arange(60)))[0].variables
+    turned = np.concatenate([np.rot90(images[::32], turns, (1, 2)) for turns in range(4)])
+    logits = encoder.apply(variables, turned, method="turned_logits")
+    assert logits.argmax(-1).tolist() == list(range(12))
+    np.testing.assert_allclose(encoder.apply(variables, turned), logits[:, :3], atol=1e-5)
 
 
 def test_a_step_is_equation_1_and_sgd_with_weight_decay():

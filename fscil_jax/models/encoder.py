@@ -5,18 +5,17 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from fscil_jax.algebra import cosine, per_channel, unit
+from fscil_jax.algebra import cosine, per_channel
 from fscil_jax.errors import require, require_choice, require_range
+from fscil_jax.models import views
 from fscil_jax.models.layers import Arithmetic
 from fscil_jax.models.networks import NETWORKS, Published
 from fscil_jax.models.preprocessing import Preprocessing
+from fscil_jax.models.views import STACK, Pixels
 
-Pixels = Shaped[Array, "n height width 3"]  # From 0 to 255.
 Variables = dict[str, Any]
-FLIP = "_flip"
-STACK = "stack"  # The view of all layers side by side, each at length one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,18 +42,22 @@ class EncoderSettings:
         patch = getattr(NETWORKS[self.network].module, "patch", 1)
         require(self.size % patch == 0, f"size must be a multiple of the patch size, {patch}")
         for view in self.views:
-            require_choice("views", view, self.possible_views)
+            self.require_view("views", view)
 
     @property
     def published(self) -> Published | None:
         return NETWORKS[self.network].published
 
     @property
-    def possible_views(self) -> list[str]:
-        """Each layer, their stack, and each of those averaged over an image and its mirror."""
-        layers = [*NETWORKS[self.network].module.layers, STACK]
-        layers += ["backbone"] if self.projection else []
-        return [*layers, *(layer + FLIP for layer in layers)]
+    def extras(self) -> tuple[str, ...]:
+        """The network's outputs that the stack leaves out."""
+        return getattr(NETWORKS[self.network].module, "extras", ())
+
+    def require_view(self, setting: str, view: str) -> None:
+        """Raises unless the encoder has the layers that `view` names."""
+        layers = [*NETWORKS[self.network].module.layers, *self.extras, STACK]
+        for layer in views.parse(view).layers:
+            require_choice(setting, layer, layers + ["backbone"] * bool(self.projection))
 
     def preprocessing(self, data: Preprocessing | None = None) -> Preprocessing:
         """Returns a pretrained network's own, else the data set's, at the sizes that are set."""
@@ -87,10 +90,16 @@ class Encoder(nn.Module):
 
     def __call__(self, images: Pixels, train: bool = False) -> Float[Array, "n c"]:
         """Returns the base classes' logits: BiAG's Equation 1, or TLCE's Equations 2 and 8."""
-        features = self.features(images, train)
-        if self.settings.head == "cosine":
-            return self.settings.scale * cosine(features, self.classifier)
-        return features @ self.classifier.T
+        return self._head(self.features(images, train), self.classifier)
+
+    def turned_logits(self, images: Pixels, train: bool = False) -> Float[Array, "n 4*c"]:
+        """Returns the logits of the base classes, then of each quarter turn of them.
+
+        A turned class's weight is its class's, rolled by a quarter of its length per turn.
+        """
+        width = self.classifier.shape[1]
+        weights = [jnp.roll(self.classifier, turns * width // 4, axis=1) for turns in range(4)]
+        return self._head(self.features(images, train), jnp.concatenate(weights))
 
     @nn.nowrap
     def initial(self, key: PRNGKeyArray) -> Variables:
@@ -104,11 +113,15 @@ class Encoder(nn.Module):
 
     def embed(self, images: Pixels) -> dict[str, Float[Array, "n d"]]:
         """Returns each view that the settings name, or else the last layer."""
-        views = self._layers(images)
-        if any(view.endswith(FLIP) for view in self.settings.views):
-            mirrored = self._layers(images[:, :, ::-1])
-            views |= {name + FLIP: (views[name] + mirrored[name]) / 2 for name in mirrored}
-        return {name: views[name] for name in self.settings.views or ("last",)}
+        wanted = {name: views.parse(name) for name in self.settings.views or ("last",)}
+        most = max(view.copies for view in wanted.values())
+        by_copy = [self._layers(copy) for copy in views.copies(images)[:most]]
+        return {name: view.read(by_copy) for name, view in wanted.items()}
+
+    def _head(self, features: Array, weights: Float[Array, "c d"]) -> Float[Array, "n c"]:
+        if self.settings.head == "cosine":
+            return self.settings.scale * cosine(features, weights)
+        return features @ weights.T
 
     def _layers(self, images: Pixels, train: bool = False) -> dict[str, Float[Array, "n d"]]:
         x = images.astype(jnp.float32) / 255
@@ -117,7 +130,8 @@ class Encoder(nn.Module):
         layers = self.network((x - mean) / std, train)
         if self.settings.projection:
             layers |= {"backbone": layers["last"], "last": self.projection(layers["last"])}
-        return {**layers, STACK: jnp.concatenate([unit(layer) for layer in layers.values()], -1)}
+        stacked = [layer for name, layer in layers.items() if name not in self.settings.extras]
+        return {**layers, STACK: views.side_by_side(stacked)}
 
 
 class Frozen(NamedTuple):
@@ -129,5 +143,5 @@ class Frozen(NamedTuple):
     def classifier(self, view: str) -> Float[Array, "c d"] | None:
         """Returns the base classifier's weights, if they were trained on this view's layer."""
         is_current = self.module.settings.stages[-1:] == ("supervised",)
-        is_its_layer = view.rpartition("/")[2].removesuffix(FLIP) == "last"
+        is_its_layer = views.parse(view.rpartition("/")[2]).layers == ("last",)
         return self.variables["params"]["classifier"] if is_current and is_its_layer else None

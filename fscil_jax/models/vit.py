@@ -42,7 +42,7 @@ class Block(nn.Module):
 
 
 class ViT(nn.Module):
-    """Maps normalised images to class tokens of the last blocks, and the mean patch token."""
+    """Maps normalised images to class tokens of the last blocks, and means of patch tokens."""
 
     width: int  # 64 per attention head.
     patch: int
@@ -50,6 +50,7 @@ class ViT(nn.Module):
     depth: int = 12
     clip: bool = False  # A normalisation before the blocks, QuickGELU and a projection to 512.
     arithmetic: Arithmetic = Arithmetic()
+    extras = ("centre",)
 
     @property
     def layers(self) -> dict[str, int]:
@@ -77,5 +78,7 @@ class ViT(nn.Module):
         tokens = norm(tokens)
         last = nn.Dense(512, use_bias=False, name="out")(tokens[-1]) if self.clip else tokens[-1]
         views = {f"block{i + 1}": token for i, token in enumerate(tokens)}
-        views |= {"patches": norm(x[:, 1:]).mean(1), "last": last}
-        return {name: views[name] for name in self.layers}
+        patches, middle = norm(x[:, 1:]), slice(grid // 4, grid - grid // 4)
+        centre = patches.reshape(n, grid, grid, -1)[:, middle, middle].mean((1, 2))
+        views |= {"patches": patches.mean(1), "last": last, "centre": centre}
+        return {name: views[name] for name in (*self.layers, *self.extras)}

@@ -1,9 +1,9 @@
-"""Random scaling, flips and CutMix, written to run inside the compiled step."""
+"""Random scaling, flips, turns and CutMix, written to run inside the compiled step."""
 
 import chex
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 Image = Float[Array, "height width 3"]
 Images = Float[Array, "n height width 3"]
@@ -31,6 +31,16 @@ def scale_and_flip(key: PRNGKeyArray, image: Image, size: int, area: float, flip
     columns = _resampler(left * (width - wide), wide, width, size)
     columns = jnp.where(flip & (coin < 0.5), columns[::-1], columns)
     return jnp.einsum("ih,hwc,jw->ijc", rows, image, columns)
+
+
+def turn(key: PRNGKeyArray, images: Images, probability: float) -> tuple[Images, Int[Array, " n"]]:
+    """Returns square images of which some are turned, and each one's number of quarter turns."""
+    shares = jnp.array([1 - probability, *[probability / 3] * 3])
+    turns = jax.random.choice(key, 4, (len(images),), p=shares)
+    for bit in (1, 2):
+        is_set = (turns & bit > 0)[:, None, None, None]
+        images = jnp.where(is_set, jnp.rot90(images, bit, axes=(1, 2)), images)
+    return images, turns
 
 
 def cutmix(

@@ -10,7 +10,7 @@ from jaxtyping import Array, PyTree
 
 from fscil_jax.errors import require_range
 from fscil_jax.models.encoder import Encoder, Variables
-from fscil_jax.training.augment import cutmix
+from fscil_jax.training.augment import cutmix, turn
 from fscil_jax.training.descent import Batch, Descent, encoder_task
 from fscil_jax.training.task import Source, Task
 
@@ -21,11 +21,12 @@ class Recipe(Descent):
 
     epochs: int = 200
     cutmix: float = 0.5  # The share of batches that CutMix changes.
+    turns: float = 0.0  # The share of images that are turned, and count as another class.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range(self, "epochs", low=1)
-        require_range(self, "cutmix", low=0, high=1)
+        require_range(self, "cutmix", "turns", low=0, high=1)
 
 
 def batch_rows(seed: int, images: int, batch_size: int, steps: np.ndarray) -> np.ndarray:
@@ -50,12 +51,15 @@ def supervised_task(
     batch_size = min(recipe.batch_size, len(images))
 
     def gradients(variables: Variables, batch: Batch) -> tuple[tuple[Array, PyTree], PyTree]:
-        targets = jax.nn.one_hot(batch.labels, encoder.classes)
-        mixed, targets = cutmix(batch.key, batch.images, targets, recipe.cutmix)
+        pixels, labels, classes, head = batch.images, batch.labels, encoder.classes, "__call__"
+        if recipe.turns:
+            pixels, turns = turn(jax.random.fold_in(batch.key, 1), pixels, recipe.turns)
+            labels, classes, head = labels + turns * classes, 4 * classes, "turned_logits"
+        mixed, targets = cutmix(batch.key, pixels, jax.nn.one_hot(labels, classes), recipe.cutmix)
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             logits, statistics = encoder.apply(
-                {**variables, "params": params}, mixed, train=True, mutable="batch_stats"
+                {**variables, "params": params}, mixed, True, method=head, mutable="batch_stats"
             )
             return optax.softmax_cross_entropy(logits, targets).mean(), statistics
 
