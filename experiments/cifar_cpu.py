@@ -2,9 +2,10 @@
 
 python launch.py --config=experiments/cifar_cpu.py
 
-A projection stands between the network and its classifier. The features before it suit new classes
-better, so only the methods that use the classifier's weights read those after it. All features are
-averaged over an image and its mirror.
+Half of the training images are turned, and each turn counts as a class of its own. A projection
+stands between the network and its classifier. The features before it suit new classes better, so
+only the methods that use the classifier's weights read those after it. All features are averaged
+over six crops of an image.
 """
 
 from ml_collections import ConfigDict
@@ -21,20 +22,22 @@ def get_config() -> ConfigDict:
         data=DataSettings(name="cifar100"),
         encoders={"main": EncoderSettings(network="small", projection=512, head="cosine")},
         train=Recipe(
-            epochs=40,
+            epochs=44,
             schedule="one_cycle",
             learning_rate=0.2,
             nesterov=True,
             muon_rate=0.05,
             muon_decay=0.02,
+            cutmix=0.0,
+            turns=0.5,
         ),
         methods={
-            "prototype": Prototype("backbone_flip"),
-            "imprint": Imprint("last_flip"),
-            "teen": Teen("backbone_flip"),
-            "biag": BiAG(view="backbone_flip"),
-            "biag_literal": LiteralBiAG(view="last_flip"),
-            "calibrated": Calibrated("stack_flip", favour_new=1.2),
+            "prototype": Prototype("backbone_crops"),
+            "imprint": Imprint("last_crops"),
+            "teen": Teen("backbone_crops"),
+            "biag": BiAG(view="backbone_crops"),
+            "biag_literal": LiteralBiAG(view="last_crops"),
+            "calibrated": Calibrated("stack_crops", favour_new=1.25),
         },
         method="calibrated",
     ).to_config()

@@ -107,6 +107,7 @@ def test_every_recipe_runs_a_few_steps_on_a_small_network(name, tmp_path_factory
     monkeypatch.setattr(runner.page, "render", lambda *arguments: "")
 
     def short(method):
+        method = replace(method, view=method.view.replace("centre", "stage1"))  # A ViT's layer.
         return replace(method, steps=2, depth=1) if isinstance(method, Generative) else method
 
     small = replace(

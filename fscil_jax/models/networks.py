@@ -51,6 +51,7 @@ NETWORKS: dict[str, Network] = {
     ),
     "small": Network(SmallNet((64, 128, 256, 768)), _SMALL),
     "tiny": Network(SmallNet((32, 64, 128)), _SMALL),
+    "wide": Network(SmallNet((128, 320, 512, 1024)), _SMALL),
     "resnet18_imagenet": Network(
         ResNet(_WIDTHS, large_images=True),
         _LARGE,
