@@ -1,6 +1,7 @@
 """An encoder: uint8 images in, named views of their features out."""
 
 import dataclasses
+import itertools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -115,7 +116,7 @@ class Encoder(nn.Module):
         """Returns each view that the settings name, or else the last layer."""
         wanted = {name: views.parse(name) for name in self.settings.views or ("last",)}
         most = max(view.copies for view in wanted.values())
-        by_copy = [self._layers(copy) for copy in views.copies(images)[:most]]
+        by_copy = [self._layers(copy) for copy in itertools.islice(views.copies(images), most)]
         return {name: view.read(by_copy) for name, view in wanted.items()}
 
     def _head(self, features: Array, weights: Float[Array, "c d"]) -> Float[Array, "n c"]:

@@ -1,6 +1,6 @@
 """Views: named features, made of an encoder's layers and averaged over copies of an image."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -38,12 +38,13 @@ def side_by_side(layers: Iterable[Float[Array, "n _"]]) -> Float[Array, "n d"]:
     return jnp.concatenate([unit(layer) for layer in layers], -1)
 
 
-def copies(images: Pixels) -> list[Pixels]:
-    """Returns the images, their mirrors, and four corners, of which two are mirrored.
+def copies(images: Pixels) -> Iterator[Pixels]:
+    """Yields the images, their mirrors, and four corners, of which two are mirrored.
 
     A corner covers 7/8 of each side, and is enlarged to the image's size.
     """
     rows, columns = (side - side // 8 for side in images.shape[1:3])
     both = [images, images[:, :, ::-1]]
-    corners = [x[:, :rows, :columns] for x in both] + [x[:, -rows:, -columns:] for x in both]
-    return both + [jax.image.resize(x.astype(jnp.float32), images.shape, "linear") for x in corners]
+    yield from both
+    for corner in [x[:, :rows, :columns] for x in both] + [x[:, -rows:, -columns:] for x in both]:
+        yield jax.image.resize(corner.astype(jnp.float32), images.shape, "linear")
