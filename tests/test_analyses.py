@@ -86,6 +86,15 @@ def test_lambda_runs_from_rhd_to_tkn(run, analyse):
     assert [sweep["0.0"], sweep["0.8"], sweep["1.0"]] == ends
 
 
+def test_a_run_whose_record_lacks_a_setting_keeps_its_outputs(run, analyse):
+    record = json.loads((run / "config.json").read_text())
+    del record["train"]["turns"]
+    (run / "config.json").write_text(json.dumps(record))
+    analyse("orthogonality")
+    assert (run / "model").is_dir()
+    assert not (run / "earlier").exists()
+
+
 def test_components(run, analyse):
     assert {row["Networks"]: float(row["Last"]) for row in analyse("components")[0]} == {
         "main (cosine head)": last(run, "prototype"),

@@ -14,6 +14,7 @@ from PIL import Image
 from fscil_jax import hardware
 from fscil_jax.models.encoder import Encoder, EncoderSettings
 from fscil_jax.models.preprocessing import Preprocessing
+from fscil_jax.storage.workdir import fingerprint
 from fscil_jax.training import augment, descent, muon, supervised
 from fscil_jax.training.supervised import Recipe
 
@@ -96,6 +97,11 @@ def test_training_with_turns_learns_both_the_class_and_its_turn():
     logits = encoder.apply(variables, turned, method="turned_logits")
     assert logits.argmax(-1).tolist() == list(range(12))
     np.testing.assert_allclose(encoder.apply(variables, turned), logits[:, :3], atol=1e-5)
+
+
+def test_turns_change_a_stages_name_only_when_set():
+    assert fingerprint(Recipe())[:16] == "99dadee1abcbc90d"  # Users' trained encoders have it.
+    assert fingerprint(Recipe(turns=0.5)) != fingerprint(Recipe())
 
 
 def test_a_step_is_equation_1_and_sgd_with_weight_decay():

@@ -22,13 +22,20 @@ _MARKER = "data_sha256"
 
 
 def fingerprint(*inputs: Any) -> str:
-    """Returns a hash of settings (dataclasses and JSON values) and arrays."""
+    """Returns a hash of settings (dataclasses and JSON values) and arrays.
+
+    A field with the metadata "opt_in" counts only when set, so adding one keeps stored stages.
+    """
 
     def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             digest = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
             return [value.shape, str(value.dtype), digest]
-        return [type(value).__name__, dataclasses.asdict(value)]
+        fields = dataclasses.asdict(value)
+        for field in dataclasses.fields(value):
+            if field.metadata.get("opt_in") and not fields[field.name]:
+                del fields[field.name]
+        return [type(value).__name__, fields]
 
     return hashlib.sha256(json.dumps(inputs, default=encode, sort_keys=True).encode()).hexdigest()
 

@@ -21,7 +21,8 @@ class Recipe(Descent):
 
     epochs: int = 200
     cutmix: float = 0.5  # The share of batches that CutMix changes.
-    turns: float = 0.0  # The share of images that are turned, and count as another class.
+    # The share of images that are turned, and count as another class.
+    turns: float = dataclasses.field(default=0.0, metadata={"opt_in": True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
