@@ -74,9 +74,17 @@ def fetch_weights(experiment: Experiment) -> None:
 
 
 @contextlib.contextmanager
-def open_run(experiment: Experiment, data: Data, path: checkpoints.PathLike) -> Iterator[Run]:
-    """Yields the run, with its folder locked."""
-    with workdir.claim(path, experiment.to_dict(), data.sha256) as folder:
+def open_run(
+    experiment: Experiment,
+    data: Data,
+    path: checkpoints.PathLike,
+    recorded: dict[str, Any] | None = None,
+) -> Iterator[Run]:
+    """Yields the run, with its folder locked.
+
+    A finished run opens under its `recorded` settings, which may lack those added since.
+    """
+    with workdir.claim(path, recorded or experiment.to_dict(), data.sha256) as folder:
         yield Run(experiment, data, hardware.detect(experiment.precision), folder)
 
 

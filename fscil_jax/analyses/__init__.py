@@ -3,7 +3,7 @@
 import pathlib
 from collections.abc import Callable
 
-from fscil_jax import config, hardware, stages
+from fscil_jax import config, stages
 from fscil_jax.analyses import ablations, cost, geometry, robustness
 from fscil_jax.analyses.study import Study
 from fscil_jax.errors import require, require_choice
@@ -31,9 +31,7 @@ def analyse(name: str, folder: PathLike, data_dir: pathlib.Path) -> list[Table]:
     experiment = config.from_dict(finished.settings)
     data = stages.read_data(experiment, data_dir)
     require(data.sha256 == finished.data_sha256, f"the data has changed since {folder} was run")
-    # Claimed as recorded: a setting that the record lacks must not make its outputs another run's.
-    with workdir.claim(finished.path, finished.settings, data.sha256) as claimed:
-        run = stages.Run(experiment, data, hardware.detect(experiment.precision), claimed)
+    with stages.open_run(experiment, data, finished.path, finished.settings) as run:
         study = Study(run, finished.results)
         tables = ANALYSES[name](study)
         for number, table in enumerate(tables, start=1):
