@@ -110,3 +110,25 @@ sys.exit(cli.main(["remove", "a", "--model={folder}"]))
     assert "File too large" in done.stderr
     assert whole(folder) == {"a", "b"}
     assert [path.name for path in (folder / "state").iterdir()] == ["0"]
+
+
+def test_no_write_outlives_a_checkpoint_that_failed(tmp_path):
+    """With this many arrays, some are still being written when the first one fails."""
+    program = """
+import resource, sys, numpy as np
+from absl import logging
+from fscil_jax.errors import UserError
+from fscil_jax.storage import checkpoints
+logging.get_absl_logger().disabled = True
+tree = {str(i): np.random.default_rng(i).normal(size=50_000) for i in range(60)}
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+for attempt in range(5):
+    try:
+        checkpoints.save(f"{sys.argv[1]}/{attempt}", tree)
+    except UserError as error:
+        print(error)
+"""
+    done = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("File too large") == 5
+    assert not list(tmp_path.iterdir())

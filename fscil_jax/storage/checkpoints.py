@@ -1,5 +1,6 @@
 """Pytrees on disk. This is the only module that calls Orbax."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -8,9 +9,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as orbax
 import orbax.checkpoint.experimental.v1 as ocp
 from etils import epath
+from orbax.checkpoint import type_handlers
 
 from fscil_jax import cluster
 from fscil_jax.errors import UserError, require
@@ -103,11 +106,32 @@ def save_step(folder: PathLike, step: int, tree: Tree, notes: dict[str, Any]) ->
             path.rmtree()
 
 
+class _Arrays(type_handlers.NumpyHandler):
+    """Lets all writes end before it reports that one has failed.
+
+    Orbax abandons the others, which then print tracebacks and refill the discarded folder.
+    """
+
+    async def _background_serialize(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            await super()._background_serialize(*args, **kwargs)
+        finally:  # This event loop runs nothing but these writes.
+            writes = asyncio.all_tasks() - {asyncio.current_task()}
+            await asyncio.gather(*writes, return_exceptions=True)
+
+
 def _writer() -> orbax.Checkpointer:
     """Returns a writer for this host alone. Orbax's v1 `save` would wait for all the others."""
     host = jax.process_index()
     alone = orbax.options.MultiprocessingOptions(host, {host}, f"host{host}")
-    arrays = orbax.PyTreeCheckpointHandler(use_zarr3=True, multiprocessing_options=alone)
+    leaves = type_handlers.create_type_handler_registry(
+        (np.ndarray, _Arrays()),
+        (str, type_handlers.StringHandler()),
+        *((scalar, type_handlers.ScalarHandler()) for scalar in (int, float, bytes, np.number)),
+    )
+    arrays = orbax.PyTreeCheckpointHandler(
+        use_zarr3=True, multiprocessing_options=alone, type_handler_registry=leaves
+    )
     options = orbax.CompositeOptions(multiprocessing_options=alone)
     handler = orbax.CompositeCheckpointHandler(composite_options=options, state=arrays)
     return orbax.Checkpointer(handler, multiprocessing_options=alone)
