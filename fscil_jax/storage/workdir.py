@@ -112,7 +112,8 @@ def claim(folder: PathLike, config: dict[str, Any], data_sha256: str) -> Iterato
             try:
                 held.enter_context(filelock.FileLock(path / ".lock").acquire(blocking=False))
             except filelock.Timeout as error:
-                raise UserError(f"another run is using {path}; choose another --workdir") from error
+                advice = "wait for it to end, or use another folder"
+                raise UserError(f"another run is using {path}; {advice}") from error
         previous = _recorded(path)
         if previous is not None and fingerprint(previous) != fingerprint(record):
             _move_outputs(path, _archive(path, previous))
