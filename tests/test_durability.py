@@ -132,3 +132,24 @@ for attempt in range(5):
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("File too large") == 5
     assert not list(tmp_path.iterdir())
+
+
+def test_a_checkpoint_that_is_removed_while_it_is_read_fails_quietly(tmp_path):
+    """A writer removes the old state under a reader, which then tries the new one."""
+    program = """
+import json, pathlib, sys, zlib, numpy as np
+from fscil_jax.storage import checkpoints
+tree = {str(i): np.random.default_rng(i).normal(size=20_000) for i in range(60)}
+for attempt in range(5):
+    path = pathlib.Path(sys.argv[1], str(attempt))
+    checkpoints.save(path, tree)
+    # As if the checksums had been read just before the largest file went.
+    (path / "checksums.json").write_text(json.dumps({"notes.json": zlib.crc32(b"{}")}))
+    max(path.rglob("*"), key=lambda file: file.stat().st_size).unlink()
+    try:
+        checkpoints.load(path)
+    except Exception:
+        print("failed")
+"""
+    done = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "failed\n" * 5, "")

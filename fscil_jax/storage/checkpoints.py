@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as orbax
-import orbax.checkpoint.experimental.v1 as ocp
 from etils import epath
 from orbax.checkpoint import type_handlers
 
@@ -28,7 +27,7 @@ def save(path: PathLike, tree: Tree, notes: dict[str, Any] | None = None) -> Non
     arrays = orbax.args.PyTreeSave(jax.device_get(tree))
     with whole(path) as partial:
         try:
-            _writer().save(partial / "arrays", orbax.args.Composite(state=arrays))
+            _checkpointer().save(partial / "arrays", orbax.args.Composite(state=arrays))
         except (ValueError, RuntimeError) as error:  # How TensorStore reports a full disk.
             reason = str(error).partition(" [")[0].rpartition(": ")[2]
             raise UserError(f"cannot write {path}: {reason}") from error
@@ -54,9 +53,8 @@ def load(folder: PathLike) -> tuple[Tree, dict[str, Any]]:
     except (FileNotFoundError, ValueError, TypeError):
         intact = False
     require(intact, f"the checkpoint {path} is damaged; restore it, or remove it and run again")
-    with _alone():
-        tree: Any = ocp.load(path.resolve() / "arrays")
-    return tree, notes(path)
+    arrays = orbax.args.Composite(state=orbax.args.PyTreeRestore())
+    return _checkpointer().restore(path.resolve() / "arrays", arrays).state, notes(path)
 
 
 def notes(path: epath.Path) -> dict[str, Any]:
@@ -107,9 +105,9 @@ def save_step(folder: PathLike, step: int, tree: Tree, notes: dict[str, Any]) ->
 
 
 class _Arrays(type_handlers.NumpyHandler):
-    """Lets all writes end before it reports that one has failed.
+    """Lets all reads or writes end before it reports that one has failed.
 
-    Orbax abandons the others, which then print tracebacks and refill the discarded folder.
+    Orbax abandons the others, which then print tracebacks, or refill a discarded folder.
     """
 
     async def _background_serialize(self, *args: Any, **kwargs: Any) -> None:
@@ -119,13 +117,20 @@ class _Arrays(type_handlers.NumpyHandler):
             writes = asyncio.all_tasks() - {asyncio.current_task()}
             await asyncio.gather(*writes, return_exceptions=True)
 
+    async def deserialize(self, infos: Any, args: Any = None) -> list[np.ndarray]:
+        read = super().deserialize
+        reads = [asyncio.create_task(read([info])) for info in infos]
+        await asyncio.gather(*reads, return_exceptions=True)
+        return [done.result()[0] for done in reads]
 
-def _writer() -> orbax.Checkpointer:
-    """Returns a writer for this host alone. Orbax's v1 `save` would wait for all the others."""
+
+def _checkpointer() -> orbax.Checkpointer:
+    """Returns a reader and writer that does not wait for other hosts."""
     host = jax.process_index()
     alone = orbax.options.MultiprocessingOptions(host, {host}, f"host{host}")
     leaves = type_handlers.create_type_handler_registry(
         (np.ndarray, _Arrays()),
+        (jax.Array, type_handlers.ArrayHandler()),
         (str, type_handlers.StringHandler()),
         *((scalar, type_handlers.ScalarHandler()) for scalar in (int, float, bytes, np.number)),
     )
@@ -135,15 +140,6 @@ def _writer() -> orbax.Checkpointer:
     options = orbax.CompositeOptions(multiprocessing_options=alone)
     handler = orbax.CompositeCheckpointHandler(composite_options=options, state=arrays)
     return orbax.Checkpointer(handler, multiprocessing_options=alone)
-
-
-def _alone() -> Any:
-    """Returns a context in which Orbax does not wait for other hosts."""
-    context = ocp.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
-    context.multiprocessing.barrier_sync_key_prefix = f"host{jax.process_index()}"
-    return context
 
 
 def _files(folder: epath.Path, prefix: str = "") -> Iterator[str]:
