@@ -3,9 +3,9 @@
 import collections
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
@@ -18,7 +18,7 @@ from fscil_jax.training.task import Source
 
 Views = dict[str, np.ndarray]
 Embed = Callable[..., Iterator[Views]]  # From a `Source`, and optionally rows, to blocks of views.
-_BATCHES = 8  # In one call of the compiled function.
+_BATCHES = 8  # In a block, whose images are decoded together.
 
 
 def shard_length(size: int) -> int:
@@ -34,29 +34,25 @@ def block_embedder(encoder: Frozen, hardware: Hardware) -> Embed:
     pixels = 2**15 if jax.default_backend() == "cpu" else 2**20
     batch = max(4, pixels // module.preprocessing.size**2) * hardware.mesh.size
 
+    # One call per batch: a CPU runs some convolutions slowly inside a compiled loop.
     @hardware.jit
-    def embed_block(variables: Variables, images: jax.Array, batches: jax.Array) -> Views:
-        embed_batch = functools.partial(module.apply, variables, method="embed")
+    def embed_batch(variables: Variables, block: jax.Array, i: int) -> Any:
+        return module.apply(variables, spread(block[i]), method="embed")
 
-        def fill(i: jax.Array, views: Views) -> Views:
-            return jax.tree.map(lambda a, b: a.at[i].set(b), views, embed_batch(spread(images[i])))
-
-        shapes = jax.eval_shape(embed_batch, images[0])
-        empty = jax.tree.map(lambda view: jnp.zeros((_BATCHES, *view.shape)), shapes)
-        return jax.lax.fori_loop(0, batches, fill, empty)
-
-    def finished(views: Views, count: int) -> Views:
-        return {name: np.concatenate(np.asarray(view))[:count] for name, view in views.items()}
+    def finished(batches: list[Views], count: int) -> Views:
+        views = joined(jax.device_get(batches))
+        return {name: view[:count].astype(np.float32) for name, view in views.items()}
 
     def embed(images: Source, rows: np.ndarray | None = None) -> Iterator[Views]:
         rows = np.arange(len(images)) if rows is None else rows
-        running: collections.deque[tuple[Views, int]] = collections.deque()
+        running: collections.deque[tuple[list[Views], int]] = collections.deque()
         for start in range(0, len(rows), _BATCHES * batch):
             part = rows[start : start + _BATCHES * batch]
             grid = np.pad(part, (0, _BATCHES * batch - len(part)), constant_values=-1)
             # Calls return at once, so the next block is decoded while this one is computed.
             block = hardware.scatter(_Padded(images), grid.reshape(_BATCHES, batch))
-            running.append((embed_block(variables, block, -(-len(part) // batch)), len(part)))
+            batches = [embed_batch(variables, block, i) for i in range(-(-len(part) // batch))]
+            running.append((batches, len(part)))
             if len(running) > 2:
                 yield finished(*running.popleft())
         yield from (finished(*block) for block in running)

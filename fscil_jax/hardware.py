@@ -15,6 +15,7 @@ import numpy as np
 import platformdirs
 
 from fscil_jax import __version__
+from fscil_jax.models.convolution import Path
 from fscil_jax.models.layers import Arithmetic
 from fscil_jax.training.task import Source
 
@@ -85,21 +86,19 @@ class Hardware:
 
 
 def detect(precision: str = "auto") -> Hardware:
-    """Returns bfloat16 and its fastest convolution where the hardware has it, else float32."""
+    """Returns the fastest convolution here: in bfloat16 if the hardware has it, else float32."""
     device = jax.local_devices()[0]
-    if precision == "float32":
-        return Hardware()
-    if device.platform != "cpu":
-        # NVIDIA's cards multiply bfloat16 from compute capability 8 on.
+    path: Path = "xla"
+    if device.platform == "cpu":
+        has_bfloat16 = "avx512_bf16" in _processor().get("flags", "")
+        # XLA's oneDNN kernels are known to work only there. Matrix products are fast everywhere.
+        is_linux_x86 = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+        path = "onednn" if is_linux_x86 and jax.__version_info__ >= (0, 11) else "matmul"
+    else:  # NVIDIA's cards multiply bfloat16 from compute capability 8 on.
         major = str(getattr(device, "compute_capability", "8")).partition(".")[0]
-        return (
-            Hardware() if major.isdigit() and int(major) < 8 else Hardware(Arithmetic("bfloat16"))
-        )
-    if "avx512_bf16" not in _processor().get("flags", ""):
-        return Hardware()
-    return Hardware(
-        Arithmetic("bfloat16", "onednn" if jax.__version_info__ >= (0, 11) else "matmul")
-    )
+        has_bfloat16 = not major.isdigit() or int(major) >= 8
+    dtype = "bfloat16" if has_bfloat16 and precision == "auto" else "float32"
+    return Hardware(Arithmetic(dtype, path))
 
 
 def exact_products() -> contextlib.AbstractContextManager[Any]:

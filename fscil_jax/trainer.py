@@ -1,4 +1,4 @@
-"""The one trainer: runs any `Task` in scanned chunks, and logs and saves between them."""
+"""The one trainer: runs any `Task` in chunks of steps, and logs and saves between them."""
 
 import contextlib
 import tempfile
@@ -15,7 +15,7 @@ from fscil_jax import cluster, progress
 from fscil_jax.errors import Preempted, require
 from fscil_jax.hardware import Hardware
 from fscil_jax.storage import checkpoints, journal
-from fscil_jax.training.task import Task, TrainState
+from fscil_jax.training.task import Metrics, Task, TrainState
 
 SAVE_EVERY = 60.0  # Seconds.
 _HOURS = 2 * 3600  # Seconds left at which a run on a CPU suggests a smaller recipe.
@@ -24,7 +24,22 @@ Row = dict[str, Any]
 
 def compile_chunk(task: Task, hardware: Hardware) -> Any:
     """Returns `task.run`, compiled to reuse the memory of the state that it is given."""
-    return hardware.jit(task.run, donate_argnums=0)
+    if task.scan:
+        return hardware.jit(task.run, donate_argnums=0)
+
+    def step_at(state: TrainState, data: Any, inputs: Any, i: int) -> tuple[TrainState, Metrics]:
+        return task.step(state, data, jax.tree.map(lambda x: x[i], inputs))
+
+    step = hardware.jit(step_at, donate_argnums=0)
+
+    def run(state: TrainState, data: Any, inputs: Any) -> tuple[TrainState, Metrics]:
+        log = []
+        for i in range(len(jax.tree.leaves(inputs)[0])):
+            state, metrics = step(state, data, inputs, i)
+            log.append(metrics)
+        return state, jax.tree.map(lambda *values: np.stack(values), *log)
+
+    return run
 
 
 def chunk_length(task: Task) -> int:

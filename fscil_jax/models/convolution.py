@@ -1,11 +1,11 @@
-"""Convolution, with two fast paths for processors that multiply bfloat16.
+"""Convolution, with two fast paths for CPUs.
 
 `convolve` is the only public function, and every path computes the same values as `lax.conv`.
 XLA's CPU backend runs the gradients of a convolution several times slower than the convolution
-itself, so the fast paths restate them as the operation that it runs well:
+itself, and far slower still inside a `scan`. The fast paths restate them as what it runs well:
 
 - `onednn`: forward convolutions. Compile it with `Hardware.jit`, which switches oneDNN on.
-- `matmul`: matrix products, for JAX builds without oneDNN.
+- `matmul`: matrix products, for ARM and other JAX builds without oneDNN.
 """
 
 import functools

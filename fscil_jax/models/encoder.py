@@ -5,6 +5,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -107,6 +108,25 @@ class Encoder(nn.Module):
         """Returns random variables."""
         size = self.preprocessing.size
         return dict(self.init(key, jnp.zeros((1, size, size, 3), jnp.uint8), method="features"))
+
+    @nn.nowrap
+    def is_slow_in_loops(self) -> bool:
+        """Returns whether the network has plain convolutions, such as `nn.Conv`, on a CPU.
+
+        Inside a `scan`, XLA's CPU backend runs their gradients 10 to 100 times slower than outside
+        one. The fast paths of `convolve` avoid that, and only a CPU takes those.
+        """
+        if self.arithmetic.convolution == "xla":
+            return False
+        # On this path `convolve` has no convolutions, so any that remain are the network's own.
+        probe = self.clone(arithmetic=Arithmetic(convolution="matmul"))
+
+        def forward(images: Pixels) -> Array:
+            return probe.init_with_output(jax.random.key(0), images, method="features")[0]
+
+        size = self.preprocessing.size
+        program = jax.make_jaxpr(forward)(jax.ShapeDtypeStruct((1, size, size, 3), jnp.uint8))
+        return "conv_general_dilated" in str(program)
 
     def features(self, images: Pixels, train: bool = False) -> Float[Array, "n d"]:
         """Returns the last layer, G(F(x)) in TLCE's Equation 1."""

@@ -122,6 +122,7 @@ def encoder_task(
         state = state._replace(variables={**state.variables, **statistics})
         return descend(optimiser, state, direction), {"loss": loss}
 
+    scan = not encoder.is_slow_in_loops()
     if on_device:
-        return Task(init, step, images, steps, chunk, inputs)
-    return Task(init, step, None, steps, max(1, chunk // 8), inputs, stream=images)
+        return Task(init, step, images, steps, chunk, inputs, scan=scan)
+    return Task(init, step, None, steps, max(1, chunk // 8), inputs, stream=images, scan=scan)

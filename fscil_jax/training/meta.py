@@ -88,11 +88,12 @@ def meta_task(
     ways = min(recipe.ways, encoder.classes)
     memory = SoftabsMemory(recipe.stiffness)
     groups = functools.partial(in_groups, most=recipe.batch_size)
+    scan = functools.partial(jax.lax.scan, unroll=encoder.is_slow_in_loops())
 
     def gradients(variables: Variables, batch: Batch) -> tuple[tuple[Array, PyTree], PyTree]:
         supports, queries = jnp.split(batch.images, [recipe.shots * ways])
         embed = functools.partial(encoder.apply, variables, method="features")
-        vectors = jnp.asarray(jax.lax.map(embed, groups(supports)))
+        _, vectors = scan(lambda _, group: (None, jnp.asarray(embed(group))), None, groups(supports))
         prototypes = vectors.reshape(recipe.shots, ways, -1).mean(0)  # Equation 3.
         params = variables["params"]
         inputs = groups(queries), groups(jnp.arange(len(queries)) % ways)
@@ -116,7 +117,7 @@ def meta_task(
 
         statistics = {name: value for name, value in variables.items() if name != "params"}
         zeros = jax.tree.map(jnp.zeros_like, params)
-        (statistics, total), values = jax.lax.scan(accumulate, (statistics, zeros), inputs)
+        (statistics, total), values = scan(accumulate, (statistics, zeros), inputs)
         return (values.sum(), statistics), total
 
     return encoder_task(

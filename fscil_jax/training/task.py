@@ -40,6 +40,7 @@ class Task(NamedTuple):
     inputs: Callable[[np.ndarray], PyTree] = np.asarray  # Step numbers to one input per step.
     # Images too many for `data`. An input then ends in rows, which the trainer swaps for pixels.
     stream: Source | None = None
+    scan: bool = True  # If false, the trainer compiles one step and calls it from a Python loop.
 
     def run(self, state: TrainState, data: PyTree, inputs: PyTree) -> tuple[TrainState, Metrics]:
         """Returns the state after one step per input, and every step's metrics."""
