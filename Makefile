@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda12)
 comma := ,
 TESTS ?= not long
+PIP_FLAGS ?=
 
 # PyTorch gets an environment of its own, because its CUDA libraries can clash with JAX's.
 TORCH ?= torch==2.13.0
@@ -34,11 +35,11 @@ bench: $(VENV)/.installed $(TORCH_VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	"$(PYTHON)" -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".$(if $(CUDA),[$(CUDA)])"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable ".$(if $(CUDA),[$(CUDA)])"
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet --editable ".[dev$(if $(CUDA),$(comma)$(CUDA))]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable ".[dev$(if $(CUDA),$(comma)$(CUDA))]"
 	touch $@
 
 $(TORCH_VENV)/.installed:

@@ -43,19 +43,23 @@ def _compare(rows: dict[str, Case]) -> None:
         print(f"measuring {name}", file=sys.stderr)
         results[name] = measure(rows[name], TORCH_PYTHON.value, ROUNDS.value)
 
-    abouts = {c: t.about for r in results.values() for c, t in r.timings.items() if c != "tuned"}
+    timings = [(c, t) for r in results.values() for c, t in r.timings.items()]
+    abouts = {c: timing.about for c, timing in timings if c in ("product", "stock")}
     for contender, about in abouts.items():
         print(f"{contender}:", ", ".join(f"{key} {value}" for key, value in about.items()))
     print("matmul limit:", ", ".join(f"{k} {v / 1e9:.0f} GFLOP/s" for k, v in limits.items()))
-    limit = limits[abouts["product"]["dtype"]]
+    limit = {False: limits[abouts["product"]["dtype"]], True: limits["float32"]}
     _table(
         ["Work", "Per second", "fscil-jax", "Stock", "Tuned", "x stock", "x tuned", "Of limit"],
-        [_speed(rows[name], result, limit) for name, result in results.items()],
+        [_speed(rows[name], result, limit[result.is_float32]) for name, result in results.items()],
     )
     _table(
         ["Work", "Compile, s (fscil-jax / stock / tuned)", "Peak memory, GB", "Twins' error"],
         [_costs(rows[name], result) for name, result in results.items()],
     )
+    if "train_plain" in results:
+        share = 1 / statistics.median(results["train_plain"].ratio("bare"))
+        print(f"\nThe plain network takes {share:.2f}x its time under a bare jit.")
     if {"draws", "embed_32"} <= results.keys():
         embedding = results["embed_32"]
         test_set = embedding.timings["product"].seconds * 10_000 / embedding.work
@@ -74,14 +78,14 @@ def _speed(case: Case, result: Result, limit: float) -> list[str]:
 
     rates = [rate(name) if name in result.timings else "" for name in CONTENDERS]
     ratios = [ratio(name) if name in result.timings else "" for name in CONTENDERS[1:]]
-    share = (
-        f"{result.flops / result.timings['product'].seconds / limit:.0%}" if result.flops else ""
-    )
+    share = ""
+    if result.flops and not case.environment:  # The limit is measured without that environment.
+        share = f"{result.flops / result.timings['product'].seconds / limit:.0%}"
     return [case.title, case.unit, *rates, *ratios, share]
 
 
 def _costs(case: Case, result: Result) -> list[str]:
-    timings = result.timings.values()
+    timings = [result.timings[name] for name in CONTENDERS if name in result.timings]
     return [
         case.title,
         " / ".join(f"{timing.warm_up:.1f}" for timing in timings),

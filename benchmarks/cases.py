@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import platform
+import types
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -26,22 +28,44 @@ class Case(NamedTuple):
     title: str
     unit: str
     inputs: Callable[[], Inputs]
-    rivals: tuple[str, ...] = ("stock", "tuned")
+    rivals: tuple[str, ...] = ("stock", "tuned")  # "bare" is the product's step under `jax.jit`.
+    environment: Mapping[str, str] = types.MappingProxyType({})
+
+
+_AVX2_ONLY = {
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
 
 
 def cases(accelerator: bool) -> dict[str, Case]:
     """Returns the rows by name, sized so that a round takes seconds on this kind of device."""
     more, partial = 16 if accelerator else 1, functools.partial
     per_class = 100 if accelerator else 10
-    return {
+    in_float32 = partial(_train, "resnet18", 4 * more, precision="float32")
+    rows = {
         "train_resnet18": Case(
             "Training, ResNet-18, 32 px", "images", partial(_train, "resnet18", 8 * more)
+        ),
+        "train_float32": Case("The same in float32", "images", in_float32),
+        "train_avx2": Case(
+            "The same in float32, AVX2 only", "images", in_float32, environment=_AVX2_ONLY
+        ),
+        "train_portable": Case(
+            "The same in float32, `matmul` path", "images", partial(in_float32, path="matmul")
         ),
         "train_resnet12": Case(
             "Training, ResNet-12, 32 px", "images", partial(_train, "resnet12", 4 * more)
         ),
         "train_small": Case(
             "Training, small network", "images", partial(_train, "small", 32 * more)
+        ),
+        "train_plain": Case(
+            "Training, a plain `nn.Conv` network, float32",
+            "images",
+            partial(_train, "plain", 96 * more, precision="float32"),
+            ("stock", "tuned", "bare"),
         ),
         "embed_32": Case(
             "Embedding, ResNet-18, 32 px", "images", partial(_embed, "resnet18", 32, 1024 * more)
@@ -70,6 +94,9 @@ def cases(accelerator: bool) -> dict[str, Case]:
         ),
         "draws": Case("100 draws of all sessions", "runs", _draws, ()),
     }
+    if accelerator or platform.machine() != "x86_64":
+        del rows["train_avx2"], rows["train_portable"]
+    return rows
 
 
 def _images(count: int, size: int) -> np.ndarray:
@@ -95,11 +122,12 @@ def _network(network: str, size: int) -> tuple[dict[str, Any], dict[str, np.ndar
     return spec, _flat("encoder", variables), flops
 
 
-def _train(network: str, steps: int) -> Inputs:
+def _train(network: str, steps: int, precision: str = "auto", path: str = "") -> Inputs:
     spec, variables, flops = _network(network, 32)
     recipe = Recipe()
     count = steps * recipe.batch_size
     work = {"job": "train", "work": count, "flops": 3 * flops * count}
+    work |= {"precision": precision, "path": path}
     arrays = {"images": _images(count, 32), "labels": np.arange(count) % 60}
     return spec | work | {"recipe": dataclasses.asdict(recipe)}, variables | arrays
 

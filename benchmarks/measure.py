@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pathlib
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.cases import Case
+from benchmarks.worker import JAX_CONTENDERS
 
 TOLERANCE = 1e-3  # Relative, in float32.
 
@@ -39,6 +41,7 @@ class Result(NamedTuple):
     work: int
     flops: float | None
     timings: dict[str, Timing]
+    is_float32: bool  # Whatever the hardware has.
 
     def ratio(self, rival: str) -> list[float]:
         """Returns how many times faster the product was in each round."""
@@ -54,10 +57,13 @@ def measure(case: Case, torch_python: str, rounds: int) -> Result:
         np.savez(pathlib.Path(folder, "arrays.npz"), **arrays)
 
         def start(name: str) -> subprocess.Popen:
-            python = sys.executable if name == "product" else torch_python
+            python = sys.executable if name in JAX_CONTENDERS else torch_python
             command = [python, "-m", "benchmarks.worker", name, folder]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            return stack.enter_context(subprocess.Popen(command, **pipes, text=True, bufsize=1))
+            environment = {**os.environ, **case.environment}
+            return stack.enter_context(
+                subprocess.Popen(command, **pipes, env=environment, text=True, bufsize=1)
+            )
 
         workers = {name: start(name) for name in ("product", *case.rivals)}
         about = _ask(workers, "about")
@@ -76,7 +82,7 @@ def measure(case: Case, torch_python: str, rounds: int) -> Result:
         seconds = [round_[name] for round_ in times]
         warm_up = max(0, first[name] - statistics.median(seconds))
         timings[name] = Timing(seconds, warm_up, memory[name], error, about[name])
-    return Result(spec["work"], spec.get("flops"), timings)
+    return Result(spec["work"], spec.get("flops"), timings, spec.get("precision") == "float32")
 
 
 def _ask(workers: dict[str, Any], command: str, together: bool = False) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from flax import traverse_util
 
+from benchmarks import plain  # noqa: F401
 from benchmarks.worker import Job
 from fscil_jax import embedding, hardware, stages, trainer
 from fscil_jax.methods import METHODS, BiAG
@@ -52,7 +53,10 @@ def base(arrays: Arrays) -> Base:
 
 
 def train(spec: Spec, arrays: Arrays) -> Job:
-    machine, module, variables = hardware.detect(), encoder(spec), _tree(arrays, "encoder")
+    machine, module = hardware.detect(spec["precision"]), encoder(spec)
+    if spec["path"]:
+        machine = hardware.Hardware(machine.arithmetic._replace(convolution=spec["path"]))
+    variables = _tree(arrays, "encoder")
     recipe = Recipe(**spec["recipe"])
     images, labels = arrays["images"], arrays["labels"]
     fast = module.clone(arithmetic=machine.arithmetic)
@@ -69,7 +73,8 @@ def train(spec: Spec, arrays: Arrays) -> Job:
         # Deeper gradients jump wherever rounding tips a ReLU or a maximum; this one is continuous.
         return [value, gradients["classifier"]]
 
-    return Job(_training(task, machine, len(images) // recipe.batch_size), probe)
+    steps = len(images) // recipe.batch_size
+    return Job(_bare(task, steps) if spec["bare"] else _training(task, machine, steps), probe)
 
 
 def embed(spec: Spec, arrays: Arrays) -> Job:
@@ -141,5 +146,19 @@ def _training(task: Task, machine: hardware.Hardware, steps: int) -> Any:
         for inputs in trainer.chunk_inputs(task._replace(steps=steps), machine, done=0):
             state, metrics = chunk(state, data, inputs)
             jax.device_get(metrics)
+
+    return run
+
+
+def _bare(task: Task, steps: int) -> Any:
+    """Returns the same training as a user's own loop over `jax.jit(step)`."""
+    step, inputs = jax.jit(task.step), task.inputs(np.arange(steps))
+    start, data = jax.device_put((task.init(), task.data))
+
+    def run() -> None:
+        state = start
+        for given in zip(*inputs, strict=True):
+            state, _ = step(state, data, given)
+        jax.block_until_ready(state)
 
     return run

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+JAX_CONTENDERS = ("product", "bare")
+
 
 class Job(NamedTuple):
     """What a contender makes of a case."""
@@ -24,11 +26,12 @@ class Job(NamedTuple):
 
 
 def main(contender: str, folder: str) -> None:
-    product = contender == "product"
+    product = contender in JAX_CONTENDERS
     module = importlib.import_module("benchmarks.product" if product else "benchmarks.twin.jobs")
     spec = json.loads(pathlib.Path(folder, "spec.json").read_text())
     arrays = dict(np.load(pathlib.Path(folder, "arrays.npz")))
-    job = getattr(module, spec["job"])({**spec, "tuned": contender == "tuned"}, arrays)
+    spec |= {kind: contender == kind for kind in ("tuned", "bare")}
+    job = getattr(module, spec["job"])(spec, arrays)
 
     def run() -> float:
         start = time.perf_counter()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import DataSettings, Protocol
 from fscil_jax.metrics import Accuracies
 from fscil_jax.models.encoder import Encoder
@@ -36,16 +37,21 @@ def describe_method(accuracies: Accuracies, split: Protocol) -> dict[str, Any]:
     return {"sessions": sessions, "last": last, "average": average, "draws": draws}
 
 
-def describe_split(split: Protocol, settings: DataSettings) -> dict[str, Any]:
+def describe_split(
+    dataset: Dataset, split: Protocol, digests: np.ndarray, settings: DataSettings
+) -> dict[str, Any]:
     """Returns what tells two runs' protocols apart."""
+    is_published = bool(dataset.standard and dataset.standard.is_published)
     return {
-        "standard": split.standard,
-        "sha256": split.sha256,
+        "standard": split.standard and is_published,
+        "shots_from": "lists" if split.standard else "seed",
+        "sha256": split.hash_of_pixels(digests),
         "data": settings.name,
         "validation": settings.validation,
         "base_images": len(split.base.rows),
         "pool_images": len(split.pool.rows),
         "test_images": len(split.test.rows),
+        "overlap": split.overlap(digests),
     }
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from fscil_jax import cluster, hardware, metrics, progress, results, stages
 from fscil_jax.config import Experiment
 from fscil_jax.methods.table import State
+from fscil_jax.paths import PathLike
 from fscil_jax.report import page
 from fscil_jax.stages import Encoders, Features, Run
 from fscil_jax.storage import journal, knowledge_base, workdir
-from fscil_jax.storage.checkpoints import PathLike
 from fscil_jax.storage.knowledge_base import KnowledgeBase
 
 
@@ -40,7 +40,7 @@ def run(
             methods, last = _run_methods(this, encoders, features, measured)
         outcome = {
             "methods": methods,
-            "split": results.describe_split(data.split, experiment.data),
+            "split": results.describe_split(*data, experiment.data),
             "encoders": {name: results.describe_encoder(e.module) for name, e in encoders.items()},
             "seconds": {name: round(seconds, 2) for name, seconds in measured.seconds.items()},
             "memory": results.describe_memory(measured),
@@ -107,5 +107,5 @@ def _save_model(run: Run, knowledge: KnowledgeBase) -> None:
     if knowledge_base.exists(path):
         if identity(knowledge_base.load(path)) == identity(knowledge):
             return
-        run.folder.set_aside(path)
+        run.folder.set_model_aside()
     knowledge_base.save(knowledge, path)

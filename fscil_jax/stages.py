@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from fscil_jax import cluster, embedding, hardware, progress, sessions, trainer
+from fscil_jax import __version__, cluster, embedding, hardware, progress, sessions, trainer
 from fscil_jax.config import STAGES, Experiment
-from fscil_jax.data import images
+from fscil_jax.data import cache, images
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import Protocol
 from fscil_jax.methods import method_to_dict
@@ -21,6 +21,7 @@ from fscil_jax.methods.method import Base, Method
 from fscil_jax.methods.table import State
 from fscil_jax.metrics import Accuracies
 from fscil_jax.models.encoder import Encoder, Frozen
+from fscil_jax.paths import PathLike
 from fscil_jax.storage import checkpoints, journal, pretrained, workdir
 from fscil_jax.storage.workdir import Workdir, fingerprint
 from fscil_jax.training.task import Task
@@ -35,11 +36,14 @@ class Data(NamedTuple):
 
     dataset: Dataset
     split: Protocol
-    digests: np.ndarray  # By row of the data set; zero for the rows that the split leaves out.
+    digests: np.ndarray  # By row of the data set. They may be zero outside the split.
 
     @property
     def sha256(self) -> str:
-        return fingerprint(self.digests, self.dataset.labels, self.dataset.names, self.split.sha256)
+        """A hash of all that the run reads."""
+        used = np.zeros_like(self.digests)
+        used[self.split.rows] = self.digests[self.split.rows]
+        return fingerprint(used, self.dataset.labels, self.dataset.names, self.split.sha256)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,12 +60,20 @@ class Run:
 def read_data(experiment: Experiment, data_dir: pathlib.Path) -> Data:
     """Returns the checked data. Each host decodes its share of the images."""
     dataset, split = experiment.prepare(data_dir)
-    if isinstance(dataset.images, images.Files):
-        progress.log.info("checking %d images", len(split.rows))
-    share = split.rows[jax.process_index() :: jax.process_count()]
-    digests = np.zeros((len(dataset.labels), 8), np.uint8)
-    digests[share] = images.digests(dataset.images, share)
+    # The split's hash covers the images that a cap leaves out.
+    rows = np.unique(np.concatenate([split.rows, *split.defining]))
+    version = getattr(dataset.images, "version", "")
+    name = f"pixels-{__version__}-{version}"
+    digests = cache.load(name) if version else None
+    digests = np.zeros((len(dataset.labels), 8), np.uint8) if digests is None else digests
+    share = rows[jax.process_index() :: jax.process_count()]
+    missing = share[~digests[share].any(1)]
+    if len(missing) and isinstance(dataset.images, images.Files):
+        progress.log.info("checking %d images", len(missing))
+    digests[missing] = images.digests(dataset.images, missing)
     digests = cluster.gathered(digests).max(0)
+    if version and len(missing):
+        cache.save(name, digests)
     images.require_readable(dataset.images, np.sort(split.rows[~digests[split.rows].any(1)]))
     return Data(dataset, split, digests)
 
@@ -77,7 +89,7 @@ def fetch_weights(experiment: Experiment) -> None:
 def open_run(
     experiment: Experiment,
     data: Data,
-    path: checkpoints.PathLike,
+    path: PathLike,
     recorded: dict[str, Any] | None = None,
 ) -> Iterator[Run]:
     """Yields the run, with its folder locked.

@@ -11,6 +11,7 @@ import photos
 import pytest
 
 from fscil_jax import cli
+from fscil_jax.data import cache as indexes
 from fscil_jax.data import cifar, cub, split_lists
 from fscil_jax.errors import UserError
 from fscil_jax.methods.method import Base
@@ -53,12 +54,14 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def stay_on_this_machine(server, tmp_path_factory):
-    """Downloads go to the loopback server, and compiled code to a temporary cache."""
+    """Downloads go to the loopback server, and caches to temporary folders."""
+    folder = tmp_path_factory.mktemp("indexes")
     cache = str(tmp_path_factory.mktemp("compiled"))
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
+        patch.setattr(indexes, "_file", lambda name: folder / f"{name}.npy")
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setattr(cifar, "URL", f"{server[1]}/missing.tar.gz")
         patch.setattr(cub, "URL", f"{server[1]}/missing.tgz")

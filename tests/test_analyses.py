@@ -19,6 +19,7 @@ from fscil_jax.data import sources
 from fscil_jax.data.corruptions import CORRUPTIONS
 from fscil_jax.methods import Calibrated, Rhd, Tlce
 from fscil_jax.models.encoder import Encoder, EncoderSettings
+from fscil_jax.models.networks import NETWORKS
 from fscil_jax.report import published, tables
 from fscil_jax.training.meta import MetaRecipe
 
@@ -189,7 +190,10 @@ def test_the_report_is_one_file_with_four_figures(run):
     ],
 )
 def test_published_rows_need_the_same_protocol(data, standard, network, averages):
-    split, encoders = {"data": data, "standard": standard}, {"main": {"network": network}}
+    split, encoders = (
+        {"data": data, "standard": standard},
+        {"main": {"network": network, "weights": NETWORKS[network].published}},
+    )
     rows = published.matching({"split": split, "encoders": encoders})
     assert [row.average for row in rows] == averages
 

@@ -56,6 +56,18 @@ def test_every_method_fits_adds_explains_and_is_saved(method, tmp_path):
         assert sum(score for _, score in related) == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.parametrize("method", ["calibrated", "teen", "biag", "biag_literal"])
+def test_an_explanation_stays_while_the_weight_does(method, tmp_path):
+    model = fscil.fit(classes(range(6)), method=SHORT.get(method, method))
+    model = fscil.add(model, {"twin": vectors(0, seed=1), "mate": vectors(7)})
+    before = fscil.explain(model, "twin", top=9).related
+    for name in ("c0", "c5", "mate", "later"):
+        model = fscil.add(model, {name: vectors(9)})
+    fscil.save(fscil.remove(model, "c3"), tmp_path)
+    after = fscil.explain(fscil.load(tmp_path), "twin", top=9).related
+    assert dict(after) == pytest.approx({c: x for c, x in before if c != "c3"}, abs=1e-6)
+
+
 def test_a_model_is_a_value(model):
     before = fscil.predict(model, CENTRES[:5], top=9)
     larger, smaller = fscil.add(model, classes([3, 0], seed=1)), fscil.remove(model, "c1")

@@ -131,8 +131,8 @@ def test_a_damaged_model_gets_a_clear_error(fscil, tmp_path, part, damage):
 
 
 def test_a_newer_format_gets_a_clear_error(fscil, tmp_path):
-    (tmp_path / "model/state/0/notes.json").write_text('{"format": 2}')
-    assert "has format 2, and this version reads 1; upgrade" in fscil("info")[2]
+    (tmp_path / "model/state/0/notes.json").write_text('{"format": 3}')
+    assert "has format 3; this version reads 1 to 2; upgrade" in fscil("info")[2]
 
 
 def test_a_runs_model_learns_and_keeps_it_when_the_run_is_repeated(fscil, tmp_path):
@@ -143,3 +143,12 @@ def test_a_runs_model_learns_and_keeps_it_when_the_run_is_repeated(fscil, tmp_pa
     runner.run(toy.EXPERIMENT, "run", tmp_path)
     answers = json.loads(fscil("predict", "new", "--model=run/model", "--format=json")[1])
     assert [answer["label"] for answer in answers] == ["red"] * 3
+
+
+@pytest.mark.parametrize("command", ["add", "evaluate", "predict"])
+def test_skipped_files_are_counted_on_stderr(fscil, tmp_path, command):
+    photos.write(tmp_path / "new", ["red"], [8, 9])
+    (tmp_path / "new/red/film.mov").write_text("frames")
+    status, _, err = fscil(command, "new")
+    assert status == 0
+    assert err == "skipped 1 file (not an image in a supported format): new/red/film.mov\n"

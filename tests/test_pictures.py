@@ -1,16 +1,18 @@
-"""Files and folders as people have them."""
+"""Files and pixel arrays as people have them."""
 
-import os
-import unicodedata
+import subprocess
+import sys
 
 import hypothesis
 import numpy as np
+import odd_files
 import photos
 import pytest
+import pyvips
 from hypothesis import strategies
-from PIL import Image, ImageCms
+from PIL import Image
 
-from fscil_jax.data import folders, pictures
+from fscil_jax.data import pictures
 from fscil_jax.errors import UserError
 from fscil_jax.models.preprocessing import Preprocessing
 
@@ -63,7 +65,7 @@ def test_transparent_pixels_are_white_whatever_colour_they_hide():
 
 
 def test_metadata_does_not_change_a_pictures_hash():
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    profile = odd_files.srgb_profile()
     copies = photos.encoded(CLEAN, "PNG", icc_profile=profile), photos.encoded(CLEAN, "BMP")
     assert {pictures.digest(pictures.decode(copy)) for copy in copies} == {pictures.digest(CLEAN)}
     assert pictures.digest(CLEAN.rotate(180)) != pictures.digest(CLEAN)
@@ -83,11 +85,16 @@ def test_a_large_jpeg_is_decoded_small_and_looks_the_same():
         (b"", "empty, damaged or not an image"),
         (b"<html>404</html>", "empty, damaged or not an image"),
         (photos.encoded(CLEAN, "JPEG")[:-200], "damaged"),
+        (photos.encoded(CLEAN, "PNG")[:-200], "damaged"),
+        (photos.encoded(CLEAN, "TIFF")[:-200], "damaged"),
         (b"P5 20000 20000 255 ", "over 300 million pixels"),
         (np.zeros((4, 4, 5), np.uint8), r"not \[4, 4, 5\]"),
         (np.full((4, 4, 3), -0.5), "not normalised"),
+        (np.asarray(CLEAN) / 127.5 - 1.2, "not normalised"),
+        (np.asarray(CLEAN) / 60, "not normalised"),
+        (np.full((4, 4, 3), np.nan), "must be finite"),
     ],
-    ids=["empty", "text", "truncated", "huge", "five channels", "normalised"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_picture_gets_its_reason(content, message):
     with pytest.raises(UserError, match=message):
@@ -103,48 +110,61 @@ def test_any_shape_is_prepared_without_a_border(size, fit):
     np.testing.assert_array_equal(pixels, np.full((28, 28, 3), 255))
 
 
-def test_litter_is_skipped_and_links_are_followed_once(tmp_path):
-    root, elsewhere = tmp_path / "photos", photos.write(tmp_path / "elsewhere", ["blue"], [0])
-    photos.write(root, ["red"], [0, 1])
-    (root / "red/1.png").rename(root / "red/IMG 1.PNG")
-    photos.write(root / "red/2024", ["red"], [2])
-    litter = ".DS_Store", "notes.txt", "red/._0.png", "red/Thumbs.db", "__MACOSX/red/._0.png"
-    for name in (*litter, ".git/x.png", "red/.thumbnails/0.png"):
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text("litter")
-    (root / "blue").symlink_to(elsewhere / "blue")
-    (root / "red/loop").symlink_to(root / "red")
-    (root / "red/up").symlink_to(root)
-    found = folders.classes_in(root)
-    assert {name: [os.path.relpath(p, root) for p in paths] for name, paths in found.items()} == {
-        "blue": ["blue/0.png"],
-        "red": ["red/0.png", "red/2024/red/2.png", "red/IMG 1.PNG"],
-    }
+ODD = odd_files.files()
 
 
-@pytest.mark.parametrize(
-    "name", ["crème", unicodedata.normalize("NFD", "crème"), os.fsdecode("crème".encode("cp1252"))]
+@pytest.mark.parametrize("name", ODD)
+def test_an_odd_file_gives_its_picture(name, tmp_path, capfd):
+    content, expected = ODD[name]
+    (path := tmp_path / f"[{name}]").write_bytes(content)
+    assert pictures.opens(str(path))
+    assert error_of(path, Image.fromarray(expected)) < 2.5
+    assert capfd.readouterr().err == ""
+
+
+def test_a_profile_can_be_ignored():
+    content, expected = ODD["profile.png"]
+    np.testing.assert_array_equal(pictures.decode(content, 256, True), expected[..., ::-1])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
+def test_an_opened_image_turns_as_its_file_does_in_libvips(kind, orientation, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    CLEAN.save(path := tmp_path / "file", kind, exif=exif)
+    expected = Image.fromarray(pyvips.Image.new_from_file(path).autorot().numpy())
+    with Image.open(path) as opened:
+        assert max(error_of(opened, expected), error_of(path, expected)) < 0.5
+
+
+@hypothesis.given(
+    strategies.sampled_from([(1, "f4"), (255, "f8"), (255, "i2"), (255, "f2"), (4095, "f4")]),
+    strategies.floats(0, 0.2),
+    strategies.booleans(),
 )
-def test_a_name_is_the_same_from_any_system(name):
-    assert folders.text(name) == "cr\u00e8me"
+def test_a_few_values_past_black_or_white_change_no_other(scale, overshoot, has_alpha):
+    white, dtype = scale
+    pixels = np.asarray(CLEAN.convert("RGBA" if has_alpha else "RGB")) / 255
+    pixels[0, 0, :2] = 1 + overshoot, -overshoot * (white <= 255)
+    assert error_of((pixels * white + 0.5 * (dtype == "i2")).astype(dtype)) < 0.1
 
 
-def test_folders_without_classes_or_images_are_named(tmp_path):
-    with pytest.raises(UserError, match="there is no folder"):
-        folders.classes_in(tmp_path / "absent")
-    CLEAN.save(tmp_path / "loose.png")
-    with pytest.raises(UserError, match="has no classes"):
-        folders.classes_in(tmp_path)
-    (photos.write(tmp_path, ["red"]) / "empty one").mkdir()
-    with pytest.raises(UserError, match="classes with no images: 'empty one'"):
-        folders.classes_in(tmp_path)
-
-
-def test_train_is_a_class_among_classes_and_a_part_beside_test(tmp_path):
-    photos.write(tmp_path / "flat/train", ["red"])
-    photos.write(tmp_path / "flat", ["blue"])
-    assert folders.load(str(tmp_path / "flat"), tmp_path).names == ("blue", "train")
-    for part in ("train", "test"):
-        photos.write(tmp_path / "parts" / part, ["red", "blue"])
-    with pytest.raises(UserError, match=r"not classes; give one: .*parts/train"):
-        folders.classes_in(tmp_path / "parts")
+@pytest.mark.slow
+def test_a_huge_png_is_read_in_little_memory(tmp_path):
+    image = pyvips.Image.black(15_000, 10_000).new_from_image([200, 0, 0, 128])
+    image.copy(interpretation="srgb").pngsave(tmp_path / "huge.png", compression=1)
+    program = """
+import re, pyvips
+from fscil_jax.data import pictures
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024
+before, image = peak(), pictures.decode("huge.png")
+print(peak() - before, *image.getpixel((0, 0)))
+"""
+    if sys.platform != "linux":
+        pytest.skip("it reads Linux's count of memory")
+    out = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
+    megabytes, *colour = map(int, out.split())
+    assert colour == [227, 127, 127]
+    assert megabytes < 300  # Its pixels alone are 600.

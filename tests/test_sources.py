@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pathlib
+import resource
 import shutil
 import sys
 import tarfile
@@ -18,7 +19,7 @@ from PIL import Image
 
 from fscil_jax import cli, runner, stages
 from fscil_jax.config import Experiment
-from fscil_jax.data import cifar, cub, images, sources, split_lists
+from fscil_jax.data import cifar, cub, images, records, sources, split_lists
 from fscil_jax.data.protocol import DataSettings, split
 from fscil_jax.errors import UserError
 from fscil_jax.methods import Prototype
@@ -59,7 +60,7 @@ def listed(data_dir, name):
     return [{e.rpartition("/")[2] for e in part} for part in split_lists.read(data_dir, name)[1:]]
 
 
-def prepare_tfds(folder, name, labels, parts, identity="id"):
+def prepare_tfds(folder, name, labels, parts, identity="id", shards=None):
     """Writes a prepared TFDS folder from (identity, encoded image, label) by split."""
     import tensorflow_datasets as tfds
 
@@ -83,7 +84,7 @@ def prepare_tfds(folder, name, labels, parts, identity="id"):
                     yield key, {identity: key, "image": io.BytesIO(image), "label": int(label)}
 
     StandIn.name = name
-    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=shards)
     StandIn(data_dir=folder, file_format="array_record").download_and_prepare(
         download_config=config
     )
@@ -151,6 +152,24 @@ def test_any_tfds_set_is_read_and_gets_a_test_set_if_it_has_no_labelled_one(tmp_
         np.testing.assert_allclose(colour, photos.COLOURS[dataset.names[label]], atol=30)
 
 
+def test_a_tfds_set_of_more_shards_than_open_files_is_read_once(tmp_path, monkeypatch):
+    prepare_tfds(tmp_path, "colours", list(photos.COLOURS), {"train": colours(60)}, shards=256)
+    experiment = Experiment(data=DataSettings("tfds:colours", base_classes=3, ways=2))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
+    try:
+        first = stages.read_data(experiment, tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with monkeypatch.context() as patch:
+        patch.delattr(records.Records, "__getitem__")
+        assert stages.read_data(experiment, tmp_path).sha256 == first.sha256
+    shard = next(tmp_path.rglob("*-00007-of-*"))
+    shard.write_bytes(shard.read_bytes()[:99])
+    with pytest.raises(UserError, match=f"{shard.name} is damaged"):
+        stages.read_data(experiment, tmp_path)
+
+
 @pytest.mark.slow
 def test_a_run_on_a_prepared_tfds_folder(tmp_path):
     prepare_tfds(tmp_path, "colours", list(photos.COLOURS), {"train": colours(10)})
@@ -199,6 +218,44 @@ def test_mini_imagenet_has_the_standard_split(real_data, tmp_path):
     assert pathlib.Path(dataset.images[0]).parent == tmp_path / "miniimagenet/images"
 
 
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("train", lambda lines: lines[: 1 + 64 * 500], "32000 different images in 64 classes"),
+        ("test", lambda lines: lines[1:], "must have a header"),
+        ("test", lambda lines: lines[:-80], "9920 different images"),
+        ("test", lambda lines: [*lines[:-1], lines[-2]], "9999 different images"),
+        ("test", lambda lines: [*lines[:-1], "train0-99.jpg,n99"], "both list train0-99.jpg"),
+        ("test", lambda lines: [x.replace("n99", "m") for x in lines], "other classes"),
+    ],
+    ids=["few-shot", "no header", "short", "repeated", "in both", "other classes"],
+)
+def test_a_wrong_list_of_mini_imagenet_is_named(tmp_path, name, edit, message):
+    root = tmp_path / "miniimagenet"
+    for folder in ("images", "split"):
+        (root / folder).mkdir(parents=True)
+    for part, count in (("train", 500), ("test", 100)):
+        lines = [f"{part}{i}-{c}.jpg,n{c}" for c in range(100) for i in range(count)]
+        lines = ["filename,label", *lines]
+        (root / f"split/{part}.csv").write_text("\n".join(edit(lines) if part == name else lines))
+    with pytest.raises(UserError, match=rf"{name}\.csv.*{message}"):
+        sources.load("mini_imagenet", tmp_path)
+
+
+def test_cub_with_another_test_set_is_not_called_standard(tmp_path):
+    dataset = cub.arrange(["a/0.jpg", "a/1.jpg"], str, np.array([True, False]), tmp_path)
+    with pytest.raises(UserError, match=r"has 1 test images.*train_test_split\.txt has 5794"):
+        dataset.standard.sessions()
+
+
+def test_cubs_archive_writes_nothing_outside_its_folder(tmp_path):
+    with tarfile.open(tmp_path / "CUB_200_2011.tgz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("../stray"))
+    with pytest.raises(UserError, match=r"has the path \.\./stray"):
+        cub.load(tmp_path)
+    assert not (tmp_path / "stray").exists()
+
+
 def test_cub_is_downloaded_and_unpacked(server, tmp_path, monkeypatch):
     root = photos.write(tmp_path / "CUB_200_2011/images", ["red", "blue"], [0, 1]).parent
     (root / "images.txt").write_text(
@@ -211,6 +268,7 @@ def test_cub_is_downloaded_and_unpacked(server, tmp_path, monkeypatch):
     monkeypatch.setattr(
         cub, "SHA256", hashlib.sha256((server[0] / "cub.tgz").read_bytes()).hexdigest()
     )
+    monkeypatch.delattr(tarfile.TarFile, "extractall")  # It has no filter before Python 3.11.4.
     dataset = cub.load(tmp_path / "data")
     assert (dataset.names, dataset.is_test.tolist()) == (
         ("blue", "red"),

@@ -135,7 +135,8 @@ def _tune(spec: Spec, model: nn.Module) -> Any:
 
 
 def _autocast(spec: Spec) -> Any:
-    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=spec["tuned"])
+    is_allowed = spec.get("precision") != "float32"
+    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=spec["tuned"] and is_allowed)
 
 
 def _loader(spec: Spec, images: np.ndarray) -> Any:

@@ -11,9 +11,10 @@ from benchmarks.twin.vit import ViT
 Arrays = dict[str, np.ndarray]
 
 
-def conv_norm(arrays: Arrays, path: str, stride: int) -> nn.Sequential:
+def conv_norm(arrays: Arrays, path: str, stride: int, norm_path: str = "") -> nn.Sequential:
     def read(collection: str, name: str) -> torch.Tensor:
-        return torch.tensor(arrays[f"encoder/{collection}/network/{path}/{name}"])
+        layer = path if name == "kernel" else norm_path or path
+        return torch.tensor(arrays[f"encoder/{collection}/network/{layer}/{name}"])
 
     kernel = read("params", "kernel").permute(3, 2, 0, 1).contiguous()
     filters, channels, size, _ = kernel.shape
@@ -23,7 +24,7 @@ def conv_norm(arrays: Arrays, path: str, stride: int) -> nn.Sequential:
     norm.weight.data, norm.bias.data = read("params", "scale"), read("params", "bias")
     norm.running_mean, norm.running_var = (
         read("batch_stats", "mean"),
-        read("batch_stats", "variance"),
+        read("batch_stats", "var" if norm_path else "variance"),
     )
     return nn.Sequential(conv, norm)
 
@@ -74,6 +75,9 @@ def network(spec: dict[str, Any], arrays: Arrays) -> nn.Module:
         return ViT(arrays)
     if spec["network"] == "resnet12":
         layers: list[nn.Module] = [Stage12(arrays, name) for name in spec["stages"]]
+    elif spec["network"] == "plain":
+        convs = [conv_norm(arrays, f"Conv_{i}", 2, f"BatchNorm_{i}") for i in range(3)]
+        layers = [layer for conv in convs for layer in (conv, nn.ReLU(inplace=True))]
     elif spec["network"] == "small":
         layers = [SmallStage(arrays, name) for name in spec["stages"][:-1]]
         layers += [conv_norm(arrays, "last", 1), nn.ReLU(inplace=True)]

@@ -5,20 +5,19 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
 from fscil_jax import hardware, results
 from fscil_jax.algebra import cosine
-from fscil_jax.api import features, inputs
+from fscil_jax.api import attention, features, inputs
 from fscil_jax.api.inputs import Inputs, Labelled
 from fscil_jax.api.learning import row_of
 from fscil_jax.errors import require
 from fscil_jax.methods import method_to_dict
-from fscil_jax.methods.method import Method, Session
+from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
-from fscil_jax.storage.knowledge_base import FORMAT, KnowledgeBase
+from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
 
 _AT_ONCE = 64  # Images that are scored together.
 
@@ -70,9 +69,9 @@ class Explanation(NamedTuple):
 
 def embed(model: KnowledgeBase, images: Inputs) -> np.ndarray:
     """Returns one feature vector per image, which every function takes in place of that image."""
-    items = inputs.listed(images)
+    items = inputs.listed(images, inputs.taken_by(model))
     require(items, "there are no images")
-    return np.concatenate(jax.tree.leaves(_extract(model, items).features), axis=1)
+    return np.concatenate(jax.tree.leaves(features.for_model(model, items).features), axis=1)
 
 
 def predict(
@@ -88,10 +87,10 @@ def predict(
     """
     require(top >= 1, f"top must be at least 1, not {top}")
     require(not math.isnan(threshold or 0), "the threshold must be a number")
-    items = inputs.listed(images)
+    items = inputs.listed(images, inputs.taken_by(model))
     if not items:
         return []
-    embedded, answers = _extract(model, items, keep_going), []
+    embedded, answers = features.for_model(model, items, keep_going), []
     ranked = _ranked(model, embedded.features, min(top, len(model.classes)))
     for i, (item, scores, rows) in enumerate(zip(items, *ranked, strict=True)):
         path = item if isinstance(item, str) else None
@@ -106,14 +105,17 @@ def predict(
 
 def evaluate(model: KnowledgeBase, classes: Labelled) -> Evaluation:
     """Returns how well the model names the images of those `classes` that it has."""
-    given, known = inputs.examples(classes), set(model.classes)
+    takes, known = inputs.taken_by(model), set(model.classes)
+    given = inputs.examples(classes, takes, known)
     unknown = tuple(name for name in given.names if name not in known)
     require(
         len(unknown) < len(given.names),
         f"the model has none of these classes, such as {given.names[0]!r}",
     )
     kept = [i for i, label in enumerate(given.labels) if given.names[label] in known]
-    _, rows = _ranked(model, _extract(model, [given.items[i] for i in kept]).features, top=1)
+    _, rows = _ranked(
+        model, features.for_model(model, [given.items[i] for i in kept]).features, top=1
+    )
     truths = [given.names[label] for label in given.labels[kept]]
     pairs = collections.Counter(zip(truths, (model.names[row] for row in rows[:, 0]), strict=True))
     counts = collections.Counter(truths)
@@ -129,43 +131,30 @@ def evaluate(model: KnowledgeBase, classes: Labelled) -> Evaluation:
 
 def explain(model: KnowledgeBase, name: str, top: int = 5) -> Explanation:
     """Returns the older classes that the method attends to for this one, or else the nearest."""
-    row, state = row_of(model, name), model.state
-    arrivals = np.pad(model.arrivals, (0, len(state.weights) - len(model.names)))
-    together = np.flatnonzero(state.seen & (arrivals == arrivals[row]))
-    is_old = np.asarray(state.seen) & (arrivals < arrivals[row])
-    with hardware.exact_products():
-        attention = None
-        if is_old.any():
-            statistics = jax.tree.map(lambda rows: rows[together], state.statistics)
-            session = Session(statistics, jnp.ones(len(together), bool), jnp.asarray(is_old))
-            attention = model.method.attention(state, session)
-        if attention is None:
-            measure, values = "cosine", cosine(state.weights[row][None], state.weights)[0]
-            others = [i for i, other in enumerate(model.names) if other and i != row]
-        else:
-            measure, values = "attention", attention[together.tolist().index(row)]
-            others = np.flatnonzero(is_old[: len(values)]).tolist()
-    scores = np.asarray(values).tolist()
-    related = sorted((Scored(model.names[i], scores[i]) for i in others), key=lambda s: -s.score)
+    row, weights = row_of(model, name), model.state.weights
+    require(top >= 1, f"top must be at least 1, not {top}")
+    measure, shares = "attention", attention.of(model, row)
+    if shares is None:
+        with hardware.exact_products():
+            cosines = cosine(weights[row][None], weights[: len(model.names)])[0]
+        measure, shares = "cosine", tuple(enumerate(cosines.tolist()))
+    related = [Scored(model.names[i], x) for i, x in shares if i != row and model.names[i]]
+    related.sort(key=lambda scored: -scored.score)
     return Explanation(model.names[row], measure, tuple(related[:top]))
 
 
 def describe(model: KnowledgeBase) -> dict[str, Any]:
     """Returns the model's encoders, method and classes, as JSON values."""
+    require_model(model)
     classes = zip(model.names, model.image_hashes, model.arrivals, strict=True)
     return {
-        "format": FORMAT,
+        "format": model.format,
         "encoders": {
             name: results.describe_encoder(e.module) for name, e in model.encoders.items()
         },
         "method": method_to_dict(model.method),
         "classes": [{"label": n, "images": len(h), "session": s} for n, h, s in classes if n],
     }
-
-
-def _extract(model: KnowledgeBase, items: list[Any], keep_going: bool = False) -> features.Embedded:
-    like = model.state.statistics["total"]
-    return features.extract(model.encoders, model.method, items, like, keep_going)
 
 
 def _ranked(model: KnowledgeBase, views: PyTree, top: int) -> tuple[np.ndarray, np.ndarray]:

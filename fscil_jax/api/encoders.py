@@ -20,19 +20,21 @@ from fscil_jax.training.supervised import Recipe, supervised_task
 Choice = str | os.PathLike[str] | KnowledgeBase
 
 
-def choose(
-    choice: Choice, method: Method, given: Examples, weights: str, epochs: int
-) -> Mapping[str, Frozen]:
-    """Returns frozen encoders for `given`, whose images `method` will read."""
+def of_model(choice: Choice) -> Mapping[str, Frozen]:
+    """Returns the encoders of a model, or of the one in a folder."""
     if isinstance(choice, KnowledgeBase):
         return choice.encoders
-    if not isinstance(choice, str) or choice not in NETWORKS:
-        require(
-            knowledge_base.exists(choice),
-            f"the encoder must be a model's folder or one of {', '.join(NETWORKS)}, not {choice!r}",
-        )
-        return knowledge_base.load(choice).encoders
+    require(
+        isinstance(choice, str | os.PathLike) and knowledge_base.exists(choice),
+        f"the encoder must be a model's folder or one of {', '.join(NETWORKS)}, not {choice!r}",
+    )
+    return knowledge_base.load(choice).encoders
 
+
+def new(
+    choice: str, method: Method, given: Examples, weights: str, epochs: int
+) -> Mapping[str, Frozen]:
+    """Returns a network as the frozen encoder for `given`, whose images `method` will read."""
     is_trained = NETWORKS[choice].published is None
     stages = ("supervised",) if is_trained else ()
     settings = EncoderSettings(choice, weights, head="cosine", stages=stages)

@@ -14,7 +14,8 @@ import numpy as np
 from fscil_jax import hardware
 from fscil_jax.api import features
 from fscil_jax.errors import require
-from fscil_jax.storage.knowledge_base import KnowledgeBase
+from fscil_jax.paths import expanded
+from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
 
 _NAME = "fscil_jax_model"
 
@@ -25,9 +26,14 @@ def export(model: KnowledgeBase, file: str | os.PathLike[str]) -> None:
     It returns {"scores": [n, classes], "about": UTF-8 JSON of "classes" and "preprocessing"}.
     Only an earlier export is overwritten.
     """
-    path = pathlib.Path(file).expanduser()
+    require_model(model)
+    path = expanded(file)
     require(path.parent.is_dir(), f"there is no folder {path.parent}")
     require(not path.exists() or _is_export(path), f"{path} exists and is not an exported model")
+    require(
+        path.suffix.lower() in ("", ".jax"),
+        f"cannot export as {path.suffix}: the only format is jax.export, so name it *.jax",
+    )
     encoders = features.views_by_encoder(model.encoders, model.method) if model.encoders else {}
     preparations = [encoder.module.preprocessing for encoder in encoders.values()]
     require(len(set(preparations)) < 2, "encoders whose inputs differ cannot share one export")

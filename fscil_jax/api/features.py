@@ -2,19 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
+from PIL import Image
 
 from fscil_jax import embedding, hardware, progress
 from fscil_jax.api import inputs
-from fscil_jax.data import images, pictures
+from fscil_jax.data import format1, images, pictures
 from fscil_jax.errors import UserError, require
 from fscil_jax.methods.method import Method, locate
 from fscil_jax.models.encoder import Frozen
+from fscil_jax.storage.knowledge_base import KnowledgeBase
 
 
 class Embedded(NamedTuple):
@@ -44,6 +47,24 @@ def views_by_encoder(encoders: Mapping[str, Frozen], method: Method) -> dict[str
     return chosen
 
 
+def view_shapes(encoders: Mapping[str, Frozen], method: Method) -> PyTree:
+    """Returns the shapes of the features that `method` reads, for one image."""
+    views: dict[str, Any] = {name: {} for name in encoders}
+    for name, (module, variables) in views_by_encoder(encoders, method).items():
+        image = jax.ShapeDtypeStruct((1, *[module.preprocessing.size] * 2, 3), np.uint8)
+        embed = functools.partial(module.apply, method="embed")
+        views[name] = jax.eval_shape(embed, variables, image)
+    return method.select(views)
+
+
+def for_model(model: KnowledgeBase, items: list[Any], keep_going: bool = False) -> Embedded:
+    """Returns the items' features, as the model reads them."""
+    is_format1 = any(e.module.preprocessing.ignore_profiles for e in model.encoders.values())
+    own = {*itertools.chain(*model.image_hashes)} if is_format1 else set()
+    like = model.state.statistics["total"]
+    return extract(model.encoders, model.method, items, like, keep_going, own)
+
+
 def from_vectors(items: list[np.ndarray], like: PyTree | None = None) -> Embedded:
     """Returns ready-made features, split into views as wide as those of `like`."""
     widths = [leaf.shape[1] for leaf in jax.tree.leaves(like)] or [len(items[0])]
@@ -64,8 +85,12 @@ def extract(
     items: list[Any],
     like: PyTree | None = None,
     keep_going: bool = False,
+    format1_hashes: Collection[str] = (),
 ) -> Embedded:
-    """Returns the items' features. An unreadable image raises, unless `keep_going` is set."""
+    """Returns the items' features. An unreadable image raises, unless `keep_going` is set.
+
+    A picture that a model of format 1 learned under one of `format1_hashes` is read as it was then.
+    """
     if inputs.are_vectors(items):
         return from_vectors(items, like)
     require(encoders, "this model was fitted on feature vectors, so it takes no images")
@@ -75,7 +100,7 @@ def extract(
         require_openable(files)
     for name, encoder in views_by_encoder(encoders, method).items():
         preprocessing = encoder.module.preprocessing
-        source = _Recorded(files, rows, preprocessing, preprocessing.size)
+        source = _Recorded(files, rows, preprocessing, preprocessing.size, None, format1_hashes)
         blocks = []
         with progress.bar("embedding", len(rows), "image", quiet=len(rows) < 100) as bar:
             for block in _embedder(_Same(encoder))(source):
@@ -104,17 +129,23 @@ def _require_all_readable(files: images.Files) -> None:
 class _Recorded(images.Prepared):
     """Notes each picture's hash as it is decoded, or its error and a black image instead."""
 
+    format1_hashes: Collection[str] = ()
     hashes: dict[int, str] = dataclasses.field(default_factory=dict)
     errors: dict[int, str] = dataclasses.field(default_factory=dict)
 
     def one(self, row: int) -> np.ndarray:
         try:
-            image = images.decoded(self.images, row, self.preprocessing.resize)
+            image = self.whole(row)
         except UserError as error:
             self.errors[int(row)] = str(error)
             return np.zeros((self.side, self.side, 3), np.uint8)
         self.hashes[int(row)] = pictures.digest(image).hex()
         return pictures.prepare(image, self.preprocessing, self.side)
+
+    def whole(self, row: int) -> Image.Image:
+        earlier = format1.decode(self.images[row]) if self.format1_hashes else None
+        is_its_own = earlier and pictures.digest(earlier).hex() in self.format1_hashes
+        return earlier if earlier and is_its_own else super().whole(row)
 
 
 class _Same:

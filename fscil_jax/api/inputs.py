@@ -2,16 +2,20 @@
 
 import numbers
 import os
-import pathlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from PIL import Image
 
-from fscil_jax.data import folders
+from fscil_jax.api import shapes
+from fscil_jax.api.shapes import Takes
+from fscil_jax.data import folders, listing, names
 from fscil_jax.data.pictures import Picture
 from fscil_jax.errors import require
+from fscil_jax.paths import expanded
+from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
 
 Inputs = Picture | Iterable[Any]
 Labelled = str | os.PathLike[str] | Mapping[str, Inputs]  # A folder of classes, or inputs by class.
@@ -25,34 +29,52 @@ class Examples(NamedTuple):
     labels: np.ndarray
 
 
-def listed(inputs: Inputs) -> list[Any]:
-    """Returns one item per image. A folder gives its images, and a float matrix its rows."""
+def taken_by(model: KnowledgeBase) -> Takes:
+    """Returns what the model can read."""
+    require_model(model)
+    widths = [total.shape[1] for total in jax.tree.leaves(model.state.statistics["total"])]
+    return Takes(images=bool(model.encoders), width=sum(widths))
+
+
+def listed(inputs: Inputs, takes: Takes, is_in_list: bool = False) -> list[Any]:
+    """Returns one item per image. A folder gives its images, and a matrix of features its rows."""
     if isinstance(inputs, str | os.PathLike):
         path = os.path.expanduser(inputs)  # noqa: PTH111
-        return (pathlib.Path(path).is_dir() and folders.pictures_in(path)) or [path]
-    if isinstance(inputs, Image.Image | bytes):
+        if not os.path.isdir(path):  # noqa: PTH112
+            return [path]
+        pictures, skipped = listing.below(path)
+        listing.report(skipped)
+        return list(pictures) or [path]
+    if isinstance(inputs, Image.Image):
         return [inputs]
+    if isinstance(inputs, bytes | bytearray | memoryview):
+        return [bytes(inputs)]
+    if hasattr(inputs, "read"):  # An open file.
+        require(isinstance(content := inputs.read(), bytes), "open an image file in binary mode")
+        return [content]
     if hasattr(inputs, "__array__") and (array := np.asarray(inputs)).dtype.kind not in "OU":
-        is_grey = array.ndim == 2 and array.dtype.kind in "ui"
-        is_colour = array.ndim == 3 and array.shape[2] in (1, 3, 4)
-        return [array] if array.ndim < 2 or is_grey or is_colour else list(array)
+        is_narrow_float = array.dtype.name.startswith(("bfloat", "float8"))
+        array = array.astype(np.float32) if is_narrow_float else array
+        return list(shapes.split(array, takes, is_in_list))
     require(isinstance(inputs, Iterable), f"{inputs!r} is not an image, a path or a vector")
+    require(not isinstance(inputs, Mapping), "give images here, not a mapping of classes")
     items: list[Any] = list(inputs)
     if items and all(isinstance(item, numbers.Real) for item in items):
         return [np.array(items)]
-    return [found for item in items for found in listed(item)]
+    return [found for item in items for found in listed(item, takes, is_in_list=True)]
 
 
-def examples(labelled: Labelled) -> Examples:
-    """Returns the classes of a folder or a mapping. None may be empty."""
+def examples(labelled: Labelled, takes: Takes, known: Collection[str] = ()) -> Examples:
+    """Returns the classes of a folder or a mapping, for a model that has the `known` ones."""
     classes: dict[str, list[Any]] = {}
     if isinstance(labelled, str | os.PathLike):
-        classes |= folders.classes_in(pathlib.Path(labelled).expanduser())
+        classes |= folders.classes_in(expanded(labelled), known)
     else:
         require(isinstance(labelled, Mapping), "give a folder, or a mapping from class to images")
         for name, inputs in labelled.items():
             require(str(name), "a class's name must not be empty")
-            classes.setdefault(folders.text(str(name)), []).extend(listed(inputs))
+            classes.setdefault(names.text(str(name)), []).extend(listed(inputs, takes))
+        names.require_distinct(classes, known)
     require(classes, "there are no classes")
     for name, items in classes.items():
         require(items, f"class {name!r} has no images")

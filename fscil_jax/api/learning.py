@@ -12,20 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from fscil_jax import hardware, trainer
-from fscil_jax.api import encoders, features, inputs
+from fscil_jax import hardware, progress, trainer
+from fscil_jax.api import attention, encoders, features, inputs
 from fscil_jax.api.inputs import Labelled
-from fscil_jax.data import folders
+from fscil_jax.api.shapes import Takes
+from fscil_jax.data.names import text
 from fscil_jax.errors import require, require_choice
 from fscil_jax.methods import KINDS, table
 from fscil_jax.methods.method import Base, Method
 from fscil_jax.methods.table import State
-from fscil_jax.storage.knowledge_base import KnowledgeBase
+from fscil_jax.models.networks import NETWORKS
+from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
+
+_DEFAULT_ENCODER = "dinov2_small"
 
 
 def fit(
     classes: Labelled,
-    encoder: encoders.Choice = "dinov2_small",
+    encoder: encoders.Choice = _DEFAULT_ENCODER,
     method: str | Method = "calibrated",
     weights: str | os.PathLike[str] = "",
     epochs: int = 30,
@@ -39,15 +43,22 @@ def fit(
     if isinstance(method, str):
         require_choice("the method", method, KINDS)
         method = KINDS[method]()
-    given, chosen = inputs.examples(classes), {}
-    if isinstance(encoder, KnowledgeBase) or not inputs.are_vectors(given.items):
-        chosen = dict(encoders.choose(encoder, method, given, os.fspath(weights), epochs))
+    is_network = isinstance(encoder, str) and encoder in NETWORKS
+    chosen, like, takes = {}, None, Takes(vectors=encoder == _DEFAULT_ENCODER)
+    if not is_network:
+        chosen = dict(encoders.of_model(encoder))
+        like = features.view_shapes(chosen, method) if chosen else None
+        width = sum(view.shape[1] for view in jax.tree.leaves(like))
+        takes = Takes(images=bool(chosen), width=width or None)
+    given = inputs.examples(classes, takes)
     if inputs.are_vectors(given.items):
-        require(isinstance(method.views, str), "a method with several views needs images")
-    embedded = features.extract(chosen, method, given.items)
+        require(chosen or isinstance(method.views, str), "a method with several views needs images")
+    elif is_network:
+        chosen = dict(encoders.new(str(encoder), method, given, os.fspath(weights), epochs))
+    embedded = features.extract(chosen, method, given.items, like)
     kept, hashes = _unseen(given.labels, embedded.hashes, [()] * len(given.names))
     labels, classifier = given.labels[kept], None
-    if chosen and isinstance(encoder, str) and encoder == _network(chosen):
+    if chosen and is_network:
         classifier = next(iter(chosen.values())).classifier(jax.tree.leaves(method.views)[0])
     # Generators rehearse the usual sessions of five classes and five shots.
     base = Base(_rows(embedded.features, kept), labels, len(given.names), 5, 5, classifier)
@@ -63,8 +74,8 @@ def add(model: KnowledgeBase, classes: Labelled) -> KnowledgeBase:
 
     An image that a class has already learned from is not counted again.
     """
-    given, like = inputs.examples(classes), model.state.statistics["total"]
-    embedded = features.extract(model.encoders, model.method, given.items, like)
+    given = inputs.examples(classes, inputs.taken_by(model), set(model.classes))
+    embedded = features.for_model(model, given.items)
     row_of = {name: row for row, name in enumerate(model.names)}
     new = [name for name in given.names if name not in row_of]
     row_of |= {name: row for row, name in enumerate(new, start=len(model.names))}
@@ -77,6 +88,8 @@ def add(model: KnowledgeBase, classes: Labelled) -> KnowledgeBase:
     for row, known in zip(rows, after, strict=True):
         if known != hashes[row]:
             hashes[row], arrivals[row] = known, session
+    if refined := {row for row in rows if row < len(model.names) and arrivals[row] == session}:
+        model = attention.kept_before_changing(model, refined)
 
     # Sizes are rounded up to powers of two, so that few shapes are ever compiled.
     state = model.state
@@ -94,9 +107,10 @@ def add(model: KnowledgeBase, classes: Labelled) -> KnowledgeBase:
 
 def remove(model: KnowledgeBase, *names: str) -> KnowledgeBase:
     """Returns the model without these classes. No other class's weights change."""
+    require_model(model)
     rows = {row_of(model, name) for name in names}
     require(len(rows) < len(model.classes), "a model must keep at least one class")
-    return model._replace(
+    return attention.kept_before_changing(model, rows)._replace(
         state=table.forget(model.state, jnp.array(sorted(rows), int)),
         names=tuple("" if row in rows else name for row, name in enumerate(model.names)),
         image_hashes=tuple(() if row in rows else h for row, h in enumerate(model.image_hashes)),
@@ -105,7 +119,8 @@ def remove(model: KnowledgeBase, *names: str) -> KnowledgeBase:
 
 def row_of(model: KnowledgeBase, name: str) -> int:
     """Returns a class's row in the table."""
-    name = folders.text(str(name))
+    require_model(model)
+    name = text(str(name))
     if not name or name not in model.names:
         close = difflib.get_close_matches(name, model.classes, n=1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
@@ -118,10 +133,6 @@ def _add(method: Method, state: State, rows: Array, shots: PyTree, labels: Array
     return method.add(state, rows, method.summarise(state, shots, labels, len(rows)))
 
 
-def _network(chosen: dict[str, Any]) -> str:
-    return next(iter(chosen.values())).module.settings.network
-
-
 def _unseen(
     labels: np.ndarray, hashes: Sequence[str], known: Sequence[tuple[str, ...]]
 ) -> tuple[np.ndarray, list[tuple[str, ...]]]:
@@ -131,6 +142,10 @@ def _unseen(
         if digest not in seen[label]:
             seen[label][digest] = None
             kept.append(position)
+    if repeats := len(labels) - len(kept):
+        progress.log.info(
+            "skipped %d of %d images: their class already has them", repeats, len(labels)
+        )
     return np.array(kept, np.int64), [tuple(digests) for digests in seen]
 
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from fscil_jax.cli import parsing
-from fscil_jax.errors import UserError, require
+from fscil_jax.errors import UserError, printable, require
+from fscil_jax.paths import expanded
 
 if TYPE_CHECKING:
     from fscil_jax.config import Experiment
@@ -61,7 +62,7 @@ def run(arguments: list[str]) -> None:
         )
         if cluster.is_first():
             print(summary.for_terminal(outcome))
-            parsing.note(f"results.json, report.html and model/ are in {values.workdir}")
+            parsing.note(f"results.json, report.html and model/ are in {printable(values.workdir)}")
 
 
 def check(arguments: list[str]) -> None:
@@ -70,15 +71,15 @@ def check(arguments: list[str]) -> None:
 
     experiment, values = _parse(arguments)
     parsing.start_jax()
-    split = stages.read_data(experiment, parsing.data_dir(values)).split
-    rows = []
+    data = stages.read_data(experiment, parsing.data_dir(values))
+    split, rows = data.split, []
     for session in range(split.sessions + 1):
         new = (split.ways, split.ways * split.shots)
         tested = (split.test.labels < split.base_classes + session * split.ways).sum()
         rows.append(
             [session, *(new if session else (split.base_classes, len(split.base.rows))), tested]
         )
-    title = summary.split_line(results.describe_split(split, experiment.data))
+    title = summary.split_line(results.describe_split(*data, experiment.data))
     header = ["session", "new classes", "training images", "test images"]
     print(tables.as_text(tables.Table(title, header, rows)))
 
@@ -164,6 +165,6 @@ def _take_config(arguments: list[str]) -> tuple[pathlib.Path, list[str]]:
     shipped = _shipped()
     hint = f"give the path of a Python file, or one of {', '.join(shipped)}"
     require(names, f"--config is missing; {hint}")
-    path = pathlib.Path(shipped.get(names[-1], names[-1])).expanduser()
+    path = expanded(shipped.get(names[-1], names[-1]))
     require(path.is_file(), f"there is no experiment {names[-1]!r}; {hint}")
     return path, others

@@ -10,6 +10,7 @@ import platformdirs
 from absl import flags
 
 from fscil_jax.errors import require
+from fscil_jax.paths import expanded
 
 
 def positional(
@@ -31,7 +32,7 @@ def define_data_dir(values: flags.FlagValues) -> None:
 
 def data_dir(values: flags.FlagValues) -> pathlib.Path:
     require(values.data_dir, "--data_dir must not be empty")
-    return pathlib.Path(values.data_dir).expanduser()
+    return expanded(values.data_dir)
 
 
 def start_jax() -> None:

@@ -56,7 +56,7 @@ def as_standard(dataset: Dataset, data_dir: pathlib.Path) -> Dataset:
 
     return dataset._replace(
         preprocessing=Preprocessing(32, 32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276)),
-        standard=Standard(60, 5, 5, sessions),
+        standard=Standard(60, 5, 5, sessions, is_published=True),
     )
 
 

@@ -19,6 +19,7 @@ from fscil_jax.models.preprocessing import Preprocessing
 URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz?download=1"
 SHA256 = "0c685df5597a8b24909f6a7c9db6d11e008733779a671760afef78feb49bf081"
 _NAME = "CUB_200_2011"
+_TEST_IMAGES = 5794
 
 
 def load(data_dir: pathlib.Path) -> Dataset:
@@ -36,19 +37,29 @@ def arrange(
     fetch: Callable[[int], Picture],
     is_test: np.ndarray,
     data_dir: pathlib.Path,
+    version: str = "",
 ) -> Dataset:
     """Returns images named `.../<class>/<file>`, sorted, so that any copy gives the same rows."""
     keys = [path.split("/")[-2:] for path in paths]
     order = sorted(range(len(paths)), key=keys.__getitem__)
     names, labels = np.unique([keys[row][0] for row in order], return_inverse=True)
     files = [paths[row] for row in order]
+
+    def sessions() -> list[np.ndarray]:
+        require(
+            is_test.sum() == _TEST_IMAGES,
+            f"this copy of CUB has {is_test.sum()} test images, but the publisher's "
+            f"train_test_split.txt has {_TEST_IMAGES}",
+        )
+        return split_lists.rows(data_dir, "cub200", files)
+
     return Dataset(
-        images=Files(files, lambda row: fetch(order[row])),
+        images=Files(files, lambda row: fetch(order[row]), version),
         labels=labels.astype(np.int32),
         is_test=is_test[order],
         names=tuple(names.tolist()),
         preprocessing=Preprocessing(224, 256),
-        standard=Standard(100, 10, 5, lambda: split_lists.rows(data_dir, "cub200", files)),
+        standard=Standard(100, 10, 5, sessions, is_published=True),
     )
 
 
@@ -59,14 +70,25 @@ def _locate(data_dir: pathlib.Path) -> pathlib.Path:
             download(URL, SHA256, archive, f"put {_NAME}, as a folder or a .tgz, in {data_dir}")
         partial = data_dir / f"{_NAME}.partial"
         try:
-            with tarfile.open(archive) as members:
-                members.extractall(partial, filter="data")
+            _unpack(archive, partial)
         except (tarfile.TarError, EOFError, zlib.error) as error:
             raise UserError(f"{archive} is truncated or damaged; download it again") from error
+        require((partial / _NAME).is_dir(), f"{archive} has no folder {_NAME}")
         (partial / _NAME).rename(root)
         shutil.rmtree(partial)
     # Unpacking into a folder named after the archive nests the name.
     return root / _NAME if (root / _NAME).is_dir() else root
+
+
+def _unpack(archive: pathlib.Path, folder: pathlib.Path) -> None:
+    """Writes the plain files, none outside `folder`. tarfile's own filter needs Python 3.11.4."""
+    with tarfile.open(archive) as members:
+        for member in members:
+            path = (folder / member.name).resolve()
+            require(path.is_relative_to(folder.resolve()), f"{archive} has the path {member.name}")
+            if member.isfile() and (file := members.extractfile(member)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(file.read())
 
 
 def _table(path: pathlib.Path) -> dict[str, str]:

@@ -10,13 +10,14 @@ from fscil_jax.models.preprocessing import Preprocessing
 
 
 class Standard(NamedTuple):
-    """The protocol that papers use on a data set."""
+    """A data set's own protocol."""
 
     base_classes: int
     ways: int
     shots: int
     # Returns each session's training rows. It may download, so only this protocol calls it.
     sessions: Callable[[], list[np.ndarray]]
+    is_published: bool = False  # These are the lists that FSCIL papers share.
 
 
 class Dataset(NamedTuple):

@@ -1,77 +1,112 @@
-"""Folders of images as people have them: which files are pictures, and of which class."""
+"""Folders of images as people have them: which pictures are of which class."""
 
+import itertools
 import os
 import pathlib
-import unicodedata
+import re
+from collections.abc import Collection
 
 import numpy as np
 
+from fscil_jax.data import listing, names
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.images import Files
 from fscil_jax.errors import UserError, require
+from fscil_jax.paths import expanded
 
 Classes = dict[str, list[str]]  # Each class's paths; names and paths in sorted order.
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"),
-    *(".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".jp2"),
-)
 TEST_SHARE = 0.2  # Of each class, where a data set has no test images of its own.
-_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _TEST_FOLDERS = ("test", "val", "valid", "validation")
+_DATE = re.compile(r"(19|20)\d\d(\D.*|[01]\d[0-3]\d(\D.*)?)?")  # Such as 2024 or 2024-05 Rome.
+_MOST_PARTS = 5  # Parts or folds of a data set.
 
 
-def text(name: str) -> str:
-    """Returns a name as the same Unicode text, whichever system wrote it."""
-    try:
-        name.encode()
-    except UnicodeEncodeError:  # Archives from Windows leave names in its code page.
-        name = os.fsencode(name).decode("cp1252", errors="replace")
-    return unicodedata.normalize("NFC", name)
+def classes_in(folder: pathlib.Path, known: Collection[str] = ()) -> Classes:
+    """Returns the images of `folder/<class>/`. Every class must have some.
 
-
-def pictures_in(folder: pathlib.Path | str, seen: set[str] | None = None) -> list[str]:
-    """Returns the paths of the images in a folder and below it. Links are followed once."""
-    seen, real = set() if seen is None else seen, os.path.realpath(folder)
-    if real in seen:
-        return []
-    seen.add(real)
-    paths = []
-    for entry in _entries(folder):
-        if entry.is_dir():
-            paths += pictures_in(entry.path, seen)
-        elif entry.name.lower().endswith(SUFFIXES):
-            paths.append(entry.path)
-    return paths
-
-
-def classes_in(folder: pathlib.Path) -> Classes:
-    """Returns the images of `folder/<class>/`. Every class must have some."""
+    A folder that has the name of a `known` class is a class, whatever it holds.
+    """
     require(folder.exists(), f"there is no folder {folder}")
     require(folder.is_dir(), f"{folder} is a file; give a folder that has one folder per class")
     train, _ = _parts(folder)
     require(train == folder, f"{folder} holds parts of a data set, not classes; give one: {train}")
     classes: Classes = {}
-    for entry in _entries(folder):
-        if entry.is_dir():
+    skipped, unknown = [], {}
+    for entry in listing.entries(folder):
+        if listing.is_folder(entry):
             # A link back to the parent would put every class's images in this one.
-            found = pictures_in(entry.path, {os.path.realpath(folder)})
-            classes.setdefault(text(entry.name), []).extend(found)
-        elif entry.is_symlink() and not (os.path.exists(entry) or "." in entry.name):  # noqa: PTH110
+            found = listing.below(entry.path, {os.path.realpath(folder)})
+            classes.setdefault(name := names.text(entry.name), []).extend(found.pictures)
+            skipped += found.skipped
+            if found.pictures and name not in known:
+                unknown[entry.path] = found.pictures
+        elif (reason := listing.why_skipped(entry)) == "a link to nothing":
             raise UserError(f"{entry.path} is a link to nothing")
+        else:
+            skipped.append(listing.Skipped(entry.path, reason or "outside any class's folder"))
     require(classes, f"{folder} has no classes: put each class's images in {folder}/<class>/")
-    empty = ", ".join(repr(name) for name, paths in classes.items() if not paths)
-    require(not empty, f"{folder} has classes with no images: {empty}")
+    if empty := ", ".join(repr(name) for name, paths in classes.items() if not paths):
+        problem = f"{folder} has classes with no images: {empty}"
+        raise UserError("; ".join([problem, *listing.describe(skipped)]))
+    _require_no_inner_classes(unknown, len(classes), known)
+    names.require_distinct(classes, known)
+    listing.report(skipped)
     return classes
+
+
+def _require_no_inner_classes(
+    folders: dict[str, list[str]], classes: int, known: Collection[str]
+) -> None:
+    """Raises if the folders, given with their pictures, seem to hold classes rather than be them.
+
+    A folder may hold classes if it has no pictures of its own. It is suspect if it is the only one
+    and has several sub-folders, if those are known classes, or if its neighbours have the same.
+    """
+    inner = dict(filter(None, itertools.starmap(_sub_folders, folders.items())))
+    if classes == 1:
+        suspects = [path for path, subs in inner.items() if len(subs) > 1]
+    elif classes <= max(_MOST_PARTS, *map(len, inner.values()), 0):
+        alike = [
+            (a, b)
+            for a, b in itertools.permutations(inner, 2)
+            if len(inner[a]) > 1 and 2 * len(inner[a] & inner[b]) > len(inner[b])
+        ]
+        suspects = [a for a, _ in alike] if 2 * len({*itertools.chain(*alike)}) >= classes else []
+    else:  # Many classes with the same few sub-folders, such as front/ and back/.
+        suspects = []
+    suspects += [path for path, subs in inner.items() if subs.issubset(known)]
+    if suspects:
+        subs = ", ".join(sorted(inner[suspects[0]])[:3])
+        raise UserError(
+            f"{suspects[0]} seems to hold classes ({subs}); give that folder instead"
+            + "".join(f", or {other}" for other in list(dict.fromkeys(suspects))[1:3])
+            + ". If it is one class, put one of its images directly in the class's folder"
+        )
+
+
+def _sub_folders(folder: str, pictures: list[str]) -> tuple[str, set[str]] | None:
+    """Returns the level at which the pictures part into folders, and those folders' names.
+
+    Returns None if some pictures lie at that level, or if the folders are named after dates.
+    """
+    below = {tuple(path[len(folder) + 1 :].split(os.sep)[:-1]) for path in pictures}  # noqa: PTH206
+    while all(len(parts) > 1 for parts in below) and len({parts[0] for parts in below}) == 1:
+        folder, below = f"{folder}{os.sep}{min(below)[0]}", {parts[1:] for parts in below}
+    if () in below:
+        return None
+    subs = {names.sort_key(parts[0])[0] for parts in below}
+    return None if all(map(_DATE.fullmatch, subs)) else (folder, subs)
 
 
 def load(name: str, data_dir: pathlib.Path) -> Dataset:
     """Returns `<name>/{train,test}/<class>/`, or `<name>/<class>/` with a test set held out."""
-    folder = pathlib.Path(name).expanduser()
+    folder = expanded(name)
     require(name, "config.data.name=folder: needs a path after the colon")
     folder = data_dir / folder if not folder.exists() and (data_dir / folder).exists() else folder
     require(folder.is_dir(), f"there is no folder {folder}")
     train, test = _parts(folder)
-    return from_classes(classes_in(train), classes_in(test) if test else None)
+    classes = classes_in(train)
+    return from_classes(classes, classes_in(test, classes) if test else None)
 
 
 def from_classes(train: Classes, test: Classes | None) -> Dataset:
@@ -101,15 +136,13 @@ def held_out(labels: np.ndarray) -> np.ndarray:
 
 def _parts(folder: pathlib.Path) -> tuple[pathlib.Path, pathlib.Path | None]:
     """Returns the folders of the training classes and the test classes. A class may be "train"."""
-    inside = {e.name.lower(): folder / e.name for e in _entries(folder) if e.is_dir()}
+    inside = {e.name.lower(): folder / e.name for e in _folders(folder)}
     test = next((inside[name] for name in _TEST_FOLDERS if name in inside), None)
     train = inside.get("train")
-    if train and (test or len(inside) == 1) and any(entry.is_dir() for entry in _entries(train)):
+    if train and (test or len(inside) == 1) and _folders(train):
         return train, test
     return folder, None
 
 
-def _entries(folder: pathlib.Path | str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        kept = [e for e in entries if not e.name.startswith(".") and e.name not in _LITTER]
-    return sorted(kept, key=lambda entry: (text(entry.name), entry.name))
+def _folders(folder: pathlib.Path) -> list[os.DirEntry[str]]:
+    return list(filter(listing.is_folder, listing.entries(folder)))

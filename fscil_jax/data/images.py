@@ -25,6 +25,7 @@ class Files:
 
     names: Sequence[str]
     fetch: Callable[[int], Picture] | None = None  # By default the names are paths.
+    version: str = ""  # If set, it changes whenever a picture does, and their hashes are cached.
 
     def __len__(self) -> int:
         return len(self.names)
@@ -36,10 +37,12 @@ class Files:
 Images = np.ndarray | Files  # An array is [rows, height, width, 3], uint8.
 
 
-def decoded(images: Images, row: int, least: int = 256) -> Image.Image:
+def decoded(
+    images: Images, row: int, least: int = 256, ignore_profile: bool = False
+) -> Image.Image:
     """Returns one row's picture. An error names it."""
     try:
-        return pictures.decode(images[row], least)
+        return pictures.decode(images[row], least, ignore_profile)
     except UserError as error:
         name = images.names[row] if isinstance(images, Files) else f"image {row}"
         raise UserError(f"cannot read {name}: {error}") from error
@@ -108,9 +111,13 @@ class Prepared:
 
     def one(self, row: int) -> np.ndarray:
         """Returns the pixels of one row of `images`."""
-        image = decoded(self.images, row, self.preprocessing.resize)
-        pixels = pictures.prepare(image, self.preprocessing, self.side)
+        pixels = pictures.prepare(self.whole(row), self.preprocessing, self.side)
         return self.alter(pixels, row) if self.alter else pixels
+
+    def whole(self, row: int) -> Image.Image:
+        """Returns one row of `images`, before it is resized and cropped."""
+        preprocessing = self.preprocessing
+        return decoded(self.images, row, preprocessing.resize, preprocessing.ignore_profiles)
 
 
 @functools.cache

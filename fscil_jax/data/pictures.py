@@ -1,60 +1,61 @@
 """One picture: from a file as people save it to upright RGB, then to an encoder's input."""
 
 import hashlib
-import io
 import os
 
 import numpy as np
-import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image
 
+from fscil_jax.data import colours, decoding
 from fscil_jax.errors import UserError, require
 from fscil_jax.models.preprocessing import Preprocessing
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
-MOST_PIXELS = 300_000_000  # Phone cameras reach 200 million.
-_LARGE = 1024  # A JPEG whose short side has this many pixels is decoded at a reduced size.
-_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+_UPRIGHT: dict[object, Image.Transpose] = {  # By EXIF orientation.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
-pillow_heif.register_heif_opener()
-# Pillow refuses twice its limit, and warns between the two.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 
-
-def decode(picture: Picture, least: int = 256) -> Image.Image:
-    """Returns upright 8-bit RGB. A large JPEG shrinks, but its sides keep `least` pixels."""
+def decode(picture: Picture, least: int = 256, ignore_profile: bool = False) -> Image.Image:
+    """Returns upright 8-bit sRGB. A large file shrinks, but its sides keep `least` pixels."""
     try:
-        if isinstance(picture, np.ndarray):
-            return _from_array(picture)
-        if isinstance(picture, Image.Image):
-            return _rgb(ImageOps.exif_transpose(picture))
-        source = io.BytesIO(picture) if isinstance(picture, bytes) else picture
-        with Image.open(source, formats=_FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
-            if min(image.size) >= _LARGE:
-                image.draft(None, (max(least, 256),) * 2)
-            return _rgb(ImageOps.exif_transpose(image))
+        image, orientation, profile = _stored(picture, max(least, 256))
+        image = colours.to_rgb(image, None if ignore_profile else profile)
+        return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
     except IsADirectoryError as error:
         raise UserError("it is a folder with no images") from error
     except Image.UnidentifiedImageError as error:
-        raise UserError("it is empty, damaged or not an image") from error
+        raise UserError("it is empty, damaged or not an image in a supported format") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise UserError(f"it has over {MOST_PIXELS // 10**6} million pixels") from error
+        raise UserError(decoding.TOO_LARGE) from error
     except UserError:
         raise
     except Exception as error:  # Decoders meet damage with many types of error.
         raise UserError(getattr(error, "strerror", None) or f"it is damaged: {error}") from error
 
 
+def _stored(picture: Picture, least: int) -> decoding.Stored:
+    if isinstance(picture, np.ndarray):
+        require(
+            picture.shape[2:] != (2,), f"an image of shape {list(picture.shape)} has 2 channels"
+        )
+        return decoding.Stored(decoding.from_array(picture))
+    if isinstance(picture, Image.Image):
+        return decoding.from_pillow(picture)
+    if isinstance(picture, bytes):
+        return decoding.read(picture, least)
+    return decoding.read_file(picture, least)
+
+
 def opens(picture: Picture) -> bool:
     """Returns false for a file without an image's header. It decodes nothing."""
-    try:
-        if isinstance(picture, str):
-            Image.open(picture, formats=_FORMATS).close()
-    except Exception:  # `decode` says why.
-        return False
-    return True
+    return not isinstance(picture, str) or decoding.format_of(picture) is not None
 
 
 def digest(image: Image.Image | np.ndarray) -> bytes:
@@ -79,34 +80,3 @@ def _centre(image: Image.Image, width: int, height: int, fit: str) -> Image.Imag
     whole = int if fit == "crop_down" else round
     left, top = whole((image.width - width) / 2), whole((image.height - height) / 2)
     return image.crop((left, top, left + width, top + height))
-
-
-def _from_array(pixels: np.ndarray) -> Image.Image:
-    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-    require(
-        pixels.size and pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,), (4,)),
-        f"an image has shape [height, width] or [height, width, 3 or 4], not {list(pixels.shape)}",
-    )
-    return _rgb(Image.fromarray(_eight_bits(pixels)))
-
-
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode[0] in "IF":  # Pillow would clip these, not scale them.
-        image = Image.fromarray(_eight_bits(np.asarray(image)))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bits(pixels: np.ndarray) -> np.ndarray:
-    """Takes white to be the first of 1 (for fractions), 255 and 65535 that no value exceeds."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    whites = [1, 255, 65535] if pixels.dtype.kind in "fb" else [255, 65535]
-    whites = [65535] if pixels.dtype.kind == "u" and pixels.itemsize == 2 else whites
-    require(
-        pixels.min() >= 0 and pixels.max() <= 65535,
-        "its values must be from 0 to 1, 255 or 65535: pass pixels that are not normalised",
-    )
-    white = next(value for value in whites if pixels.max() <= value)
-    return np.rint(pixels * (255 / white)).astype(np.uint8)

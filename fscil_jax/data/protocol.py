@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,8 +53,25 @@ class Protocol(NamedTuple):
     base: Part
     pool: Part  # New classes' training images. Each class's first `shots` are the split's own.
     test: Part
-    standard: bool
-    sha256: str  # Of the base images, shots and test images, before any cap.
+    standard: bool  # It follows the data set's own lists.
+    defining: Rows  # Before any cap: base images, then shots, then test images, class by class.
+
+    @property
+    def sha256(self) -> str:
+        """A hash of the defining row numbers. It says nothing of their pixels."""
+        return self._hash([sorted(rows.tolist()) for rows in self.defining])
+
+    def hash_of_pixels(self, digests: np.ndarray) -> str:
+        """Returns a hash of the defining images, given the hash of each row's pixels."""
+        return self._hash([sorted(map(bytes, digests[rows])) for rows in self.defining])
+
+    def _hash(self, images: list[list[Any]]) -> str:
+        return hashlib.sha256(repr((self.base_classes, self.ways, images)).encode()).hexdigest()
+
+    def overlap(self, digests: np.ndarray) -> int:
+        """Returns how many test images have the same pixels as a training image."""
+        training = set(map(bytes, digests[np.concatenate([self.base.rows, self.pool.rows])]))
+        return sum(bytes(digest) in training for digest in digests[self.test.rows])
 
     @property
     def sessions(self) -> int:
@@ -102,8 +119,6 @@ def split(dataset: Dataset, settings: DataSettings) -> Protocol:
         require(count >= least, f"class {name!r} has {count} training images but needs {least}")
         require(len(test[label]), f"class {name!r} has no test images")
 
-    chosen = [*train[:base], *(rows[:shots] for rows in train[base:]), *test]
-    identity = repr((base, ways, [sorted(rows.tolist()) for rows in chosen]))
     return Protocol(
         names=names,
         base_classes=base,
@@ -113,7 +128,7 @@ def split(dataset: Dataset, settings: DataSettings) -> Protocol:
         pool=_part(train[base:], cap=settings.pool, first_label=base),
         test=_part(test),
         standard=standard,
-        sha256=hashlib.sha256(identity.encode()).hexdigest(),
+        defining=[*train[:base], *(rows[:shots] for rows in train[base:]), *test],
     )
 
 
@@ -136,6 +151,8 @@ def _by_class(dataset: Dataset, wanted: np.ndarray) -> Rows:
 def _follow_lists(dataset: Dataset, standard: Standard, train: Rows) -> Rows:
     """Keeps the listed images of each base class, and puts each new class's listed shots first."""
     listed = np.isin(np.arange(len(dataset.labels)), np.concatenate(standard.sessions()))
+    tested = (listed & dataset.is_test).sum()
+    require(not tested, f"{tested} training images of the split's lists are in the test set")
     result = []
     for label, rows in enumerate(train):
         on_list = listed[rows]

@@ -3,15 +3,16 @@
 import importlib.util
 import os
 import pathlib
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fscil_jax.data import cifar, cub, folders
+from fscil_jax.data import cache, cifar, cub, folders
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.images import Files
+from fscil_jax.data.records import Records
 from fscil_jax.errors import UserError, require
+from fscil_jax.paths import expanded
 
 _IDENTITIES = ("id", "image/filename", "file_name", "filename")
 
@@ -31,15 +32,14 @@ def load(name: str, data_dir: pathlib.Path) -> Dataset:
     info, (image_key, label_key) = builder.info, _keys(builder.info, name)
     require("train" in info.splits, f"tfds:{name} has no train split")
     parts = [part for part in ("train", "test", "validation", "val") if part in info.splits]
-    readers = {part: _reader(builder, part) for part in parts}
+    records = {part: Records(builder, part) for part in parts}
 
     def examples(part: str) -> list[Example]:
-        found = []
-        for index in range(info.splits[part].num_examples):
-            record = readers[part](index)
-            ids = [record[key].bytes_list.value for key in _IDENTITIES if key in record]
-            identity = ids[0][0].decode(errors="replace") if ids and ids[0] else ""
-            found.append(Example(part, index, record[label_key].int64_list.value[0], identity))
+        index = _index(records[part], label_key).tolist()
+        found = [
+            Example(part, i, label, identity.decode(errors="replace"))
+            for i, (label, identity) in enumerate(index)
+        ]
         # TFDS shuffles the examples; their identities give back the publisher's order.
         return sorted((e for e in found if e.label >= 0), key=lambda e: e.identity)
 
@@ -50,12 +50,14 @@ def load(name: str, data_dir: pathlib.Path) -> Dataset:
     names = [e.identity or f"example {e.index_in_split} of {name}'s {e.split} split" for e in rows]
 
     def fetch(row: int) -> bytes:
-        return readers[rows[row].split](rows[row].index_in_split)[image_key].bytes_list.value[0]
+        return records[rows[row].split][rows[row].index_in_split][image_key].bytes_list.value[0]
 
+    version = "-".join(records[part].version() for part in parts)
     if info.name == "caltech_birds2011":
-        return cub.arrange(names, fetch, is_test, data_dir)
+        return cub.arrange(names, fetch, is_test, data_dir, version)
     is_test = is_test if is_test.any() else folders.held_out(labels)
-    dataset = Dataset(Files(names, fetch), labels, is_test, tuple(info.features[label_key].names))
+    classes = tuple(info.features[label_key].names)
+    dataset = Dataset(Files(names, fetch, version), labels, is_test, classes)
     return cifar.as_standard(dataset, data_dir) if info.name == "cifar100" else dataset
 
 
@@ -64,7 +66,7 @@ def _builder(name: str, data_dir: pathlib.Path) -> Any:
 
     path, _, version = name.partition(":")
     require(path, "config.data.name=tfds: needs a name after the colon")
-    usual = pathlib.Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
+    usual = expanded(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
     roots = data_dir / path, data_dir / "tensorflow_datasets" / path, usual / path
     try:
         for root in roots:
@@ -102,18 +104,16 @@ def _keys(info: Any, name: str) -> tuple[str, str]:
     return image, label
 
 
-def _reader(builder: Any, split: str) -> Callable[[int], Any]:
-    """Returns a function from an index to a record's fields, with the image still encoded."""
-    import tensorflow_datasets as tfds
-    from tensorflow_datasets.proto import tf_example_pb2
-
-    raw = tfds.decode.DeserializeMethod.RAW_BYTES
-    source = builder.as_data_source(split, deserialize_method=raw)
-
-    def read(index: int) -> Any:
-        try:
-            return tf_example_pb2.Example.FromString(source[index]).features.feature
-        except Exception as error:  # The reader's C++ errors have no common type.
-            raise UserError(f"{builder.data_dir} is damaged; prepare it again") from error
-
-    return read
+def _index(records: Records, label_key: str) -> np.ndarray:
+    """Returns each record's label and identity. Only the first call reads the records."""
+    name = f"labels-{records.version()}"
+    if (index := cache.load(name)) is not None:
+        return index
+    rows = []
+    for position in range(len(records)):
+        record = records[position]
+        ids = [record[key].bytes_list.value for key in _IDENTITIES if key in record]
+        rows.append((record[label_key].int64_list.value[0], ids[0][0] if ids and ids[0] else b""))
+    longest = max([1, *(len(identity) for _, identity in rows)])
+    cache.save(name, index := np.array(rows, f"i8,S{longest}"))
+    return index

@@ -38,6 +38,7 @@ class Calibrated(Method):
     favour_new: float = 1.0  # 0 is a plain cosine, 1 is unbiased; more trades base for novel.
     prior: float = 1.5  # How many shots the base classes' coherence counts as.
     analogy: float = 0.3  # The share of a mean's noise that similar base classes replace.
+    attends_to_shared = True
 
     def __post_init__(self) -> None:
         require_range(self, "whitening", "analogy", low=0, high=0.99)

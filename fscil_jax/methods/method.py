@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import chex
 import jax
@@ -62,6 +62,8 @@ class Method(abc.ABC):
     """Subclasses define `fit` and `generate`. Their fields are `config.methods.<name>`."""
 
     view: str = "last"  # "<encoder>/<view>", or a view of the first encoder.
+    # Whether `attention` reads the other classes only from `state.shared`, which never changes.
+    attends_to_shared: ClassVar[bool] = False
 
     @property
     def views(self) -> PyTree[str]:

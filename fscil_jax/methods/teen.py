@@ -18,6 +18,7 @@ class Teen(Method):
 
     shift: float = 0.2  # The base classes' share of a new weight.
     scale: float = 16.0  # What cosines are multiplied by before the softmax.
+    attends_to_shared = True
 
     def __post_init__(self) -> None:
         require_range(self, "shift", low=0, high=1)

@@ -15,3 +15,5 @@ class Preprocessing:
     # "crop" halves an odd margin as torchvision does, to the nearest even offset, and "crop_down"
     # as Hugging Face's processors do. "stretch" resizes both sides to `resize`.
     fit: str = "crop"
+    # Pixels are taken as they are stored, and not converted from their colour profile to sRGB.
+    ignore_profiles: bool = dataclasses.field(default=False, metadata={"opt_in": True})

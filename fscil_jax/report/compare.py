@@ -15,10 +15,15 @@ Figures = list[tuple[float, float | None]]  # Each column's mean, and its deviat
 
 def render(runs: Sequence[Finished], style: str) -> str:
     """Returns one table per split, with pretrained encoders apart; in CSV, one with that column."""
-    protocols: dict[str, list[Finished]] = collections.defaultdict(list)
+    groups: dict[tuple[str, str], list[Finished]] = collections.defaultdict(list)
     for run in runs:
         start = "pretrained" if published.pretrained_networks(run.results) else "from scratch"
-        protocols[f"{summary.split_line(run.results['split'])}, {start}"].append(run)
+        # A cap on the training images can lower the overlap, but makes no other protocol.
+        groups[summary.split_line(run.results["split"] | {"overlap": 0}), start].append(run)
+    protocols = {}
+    for (_, start), group in groups.items():
+        split = max((run.results["split"] for run in group), key=lambda s: s.get("overlap", 0))
+        protocols[f"{summary.split_line(split)}, {start}"] = group
     names = ["Run", "Method", "Seeds"]
     if style == "csv":
         header = ["Protocol", *names, *(c + end for c in _COLUMNS for end in ("", " std"))]

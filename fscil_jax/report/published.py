@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from fscil_jax.models.networks import NETWORKS
-
 
 class Published(NamedTuple):
     """Accuracies in per cent. Some papers give the average alone."""
@@ -54,8 +52,7 @@ _THROUGH_TFDS = {"cifar100": "cifar100", "caltech_birds2011": "cub200"}
 
 def pretrained_networks(results: dict[str, Any]) -> list[str]:
     """Returns the run's networks that started from published weights."""
-    networks = {encoder["network"] for encoder in results["encoders"].values()}
-    return sorted(name for name in networks if name in NETWORKS and NETWORKS[name].published)
+    return sorted({e["network"] for e in results["encoders"].values() if e["weights"]})
 
 
 def matching(results: dict[str, Any]) -> tuple[Published, ...]:

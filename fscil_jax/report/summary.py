@@ -12,11 +12,16 @@ Results = dict[str, Any]
 
 
 def split_line(split: dict[str, Any]) -> str:
-    """Returns one line that says which protocol a run used."""
+    """Returns one line that says which protocol a run used, and if it tests on training images."""
     kind = "standard split" if split["standard"] else "non-standard, seeded split"
     if split["validation"]:
         kind = "validation protocol (non-standard; no test image is used)"
-    return f"{printable(split['data'])}, {kind}, sha256 {split['sha256'][:16]}"
+    elif split.get("shots_from") == "lists" and not split["standard"]:
+        kind = "non-standard split, listed by the source"
+    line = f"{printable(split['data'])}, {kind}, sha256 {split['sha256'][:16]}"
+    if overlap := split.get("overlap"):
+        line += f", overlap: {overlap} of {split['test_images']} test images are also in training"
+    return line
 
 
 def spread(mean: float | None, deviation: float | None) -> str | float | None:

@@ -3,33 +3,32 @@
 encoder/      the encoders' variables, and JSON of their settings and preprocessing
 state/<n>/    the method's state, and JSON of its settings and the classes
 
-A state appears in one rename, and the one before is removed after that. So the highest number is
-always whole, writers need a lock only against each other, and readers need none.
+A state appears in one rename, after it has been read back, and the one before is removed after
+that. So the highest number is always whole, writers need a lock only against each other, and
+readers need none. A state holds the hash of its encoders, and opens with no others.
 """
 
-import contextlib
 import dataclasses
 import os
+import reprlib
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import filelock
 import jax
 from etils import epath
 
-from fscil_jax import progress
 from fscil_jax.errors import UserError, require
 from fscil_jax.methods import method_from_dict, method_to_dict
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.preprocessing import Preprocessing
-from fscil_jax.storage import checkpoints
-from fscil_jax.storage.checkpoints import PathLike
-from fscil_jax.storage.workdir import tuples
+from fscil_jax.paths import PathLike, as_path
+from fscil_jax.storage import checkpoints, locks
+from fscil_jax.storage.workdir import fingerprint, tuples
 
-FORMAT = 1
+FORMAT = 2
 _UNFINISHED = ".unfinished"  # Marks a folder whose first save has not ended.
 _HARMLESS = (".lock", ".DS_Store", "Thumbs.db", "desktop.ini")
 
@@ -46,6 +45,9 @@ class KnowledgeBase(NamedTuple):
     names: tuple[str, ...]
     image_hashes: tuple[tuple[str, ...], ...]  # Of the images in each class's statistics.
     arrivals: tuple[int, ...]  # The session that last wrote each row; 0 is the base session.
+    # What `explain` showed for a row before the classes that it attends to changed: (row, share).
+    lenders: tuple[tuple[int, tuple[tuple[int, float], ...]], ...] = ()
+    format: int = FORMAT  # Of the state that it was read from.
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -56,14 +58,23 @@ class KnowledgeBase(NamedTuple):
         return f"KnowledgeBase({len(self.classes)} classes, {self.method})"
 
 
+def require_model(value: object) -> None:
+    """Raises unless a caller's argument is a model."""
+    hint = "; open it with fscil.load" if isinstance(value, str | os.PathLike) else ""
+    require(
+        isinstance(value, KnowledgeBase),
+        f"the first argument must be a model, not {reprlib.repr(value)}{hint}",
+    )
+
+
 def exists(folder: PathLike) -> bool:
     """Returns whether a model has been saved in `folder`."""
-    return bool(checkpoints.steps(epath.Path(folder).expanduser() / "state"))
+    return bool(checkpoints.steps(as_path(folder) / "state"))
 
 
 def require_vacant(folder: PathLike) -> None:
     """Raises unless a new model can be saved in `folder` with nothing lost."""
-    path = epath.Path(folder).expanduser()
+    path = as_path(folder)
     require(not exists(path), f"{path} already holds a model; add to it, or choose another folder")
     require(path.is_dir() or not path.exists(), f"{path} is a file; a model needs a new folder")
     held = {entry.name for entry in path.iterdir()} if path.exists() else set()
@@ -75,7 +86,8 @@ def require_vacant(folder: PathLike) -> None:
 
 def save(knowledge: KnowledgeBase, folder: PathLike) -> None:
     """Writes a model to a new or empty folder. It never overwrites one; see `update`."""
-    path = epath.Path(folder).expanduser()
+    require_model(knowledge)
+    path = as_path(folder)
     encoders = [
         {
             "name": name,
@@ -85,63 +97,104 @@ def save(knowledge: KnowledgeBase, folder: PathLike) -> None:
         }
         for name, (module, _) in knowledge.encoders.items()
     ]
+    variables = jax.device_get({name: e.variables for name, e in knowledge.encoders.items()})
+    sha256 = fingerprint(encoders, variables)
     require_vacant(path)
     path.mkdir(parents=True, exist_ok=True)
-    with _locked(path):
+    with locks.locked(path):
         require_vacant(path)
         (path / _UNFINISHED).touch()
         (path / "encoder").rmtree(missing_ok=True)
         if encoders:
-            variables = {name: frozen.variables for name, frozen in knowledge.encoders.items()}
-            checkpoints.save(path / "encoder", variables, {"encoders": encoders})
-        _save_state(path, 0, knowledge)
+            checkpoints.save(path / "encoder", variables, {"encoders": encoders, "sha256": sha256})
+        _save_state(path, 0, knowledge, sha256)
         (path / _UNFINISHED).unlink()
 
 
 def load(folder: PathLike) -> KnowledgeBase:
     """Returns the model in `folder`, at its newest state."""
-    path = epath.Path(folder).expanduser()
+    return _load(as_path(folder))[0]
+
+
+def update(folder: PathLike, change: Callable[[KnowledgeBase], KnowledgeBase]) -> KnowledgeBase:
+    """Replaces the model in `folder` by `change(model)`, while other writers wait their turn."""
+    path = as_path(folder)
+    _newest_step(path)  # Refuse another folder before leaving a lock file in it.
+    with locks.locked(path):
+        old, encoder_hash = _load(path)
+        step = _newest_step(path)
+        checksums = checkpoints.checksums(step)
+        new = change(old)
+        require(
+            isinstance(new, KnowledgeBase) and new.encoders is old.encoders,
+            "an update must return a model that derives from the one it is given",
+        )
+        if new is old:
+            return old
+        # A program that knows nothing of the lock, such as `cp`, may have been here.
+        require(
+            (_newest_step(path), checkpoints.checksums(step)) == (step, checksums),
+            f"another program replaced the model in {path} meanwhile; try again",
+        )
+        _save_state(path, int(step.name) + 1, new, encoder_hash())
+    return new._replace(format=FORMAT)
+
+
+def _load(path: epath.Path) -> tuple[KnowledgeBase, Callable[[], str]]:
+    """Returns the model, and a function for its encoders' hash, which format 1 did not store."""
     state, notes = _newest_state(path)
+    variables, about = _read(path / "encoder") if notes["encoders"] else ({}, {"encoders": []})
+
+    def encoder_hash() -> str:
+        return about.get("sha256") or fingerprint(about["encoders"], variables)
+
+    if "encoder_sha256" in notes:
+        belongs = notes["encoder_sha256"] == encoder_hash()
+    else:
+        belongs = not notes["encoders"] or not ("sha256" in about or _is_a_mixture(path))
+    require(
+        belongs,
+        f"the newest state in {path} belongs to another encoder: two models were copied into one "
+        "folder; copy the one that you want into an empty folder",
+    )
     encoders = {}
-    if notes["encoders"]:
-        variables, about = _read(path / "encoder")
-        for entry in map(tuples, about["encoders"]):
-            settings, preprocessing = entry["settings"], Preprocessing(**entry["preprocessing"])
-            module = Encoder(EncoderSettings(**settings), preprocessing, entry["classes"])
-            encoders[entry["name"]] = Frozen(module, variables[entry["name"]])
-    return KnowledgeBase(
+    for entry in map(tuples, about["encoders"]):
+        # An encoder of format 1 learned its classes from pictures without their colour profiles.
+        preprocessing = Preprocessing(**{"ignore_profiles": True, **entry["preprocessing"]})
+        module = Encoder(EncoderSettings(**entry["settings"]), preprocessing, entry["classes"])
+        encoders[entry["name"]] = Frozen(module, variables[entry["name"]])
+    lenders = notes.get("lenders", ())
+    knowledge = KnowledgeBase(
         encoders=types.MappingProxyType(encoders),
         method=method_from_dict(tuples(notes["method"])),
         state=State(**jax.device_put(state)),
         names=tuple(notes["names"]),
         image_hashes=tuple(map(tuple, notes["image_hashes"])),
         arrivals=tuple(notes["arrivals"]),
+        lenders=tuple((row, tuple(map(tuple, shares))) for row, shares in lenders),
+        format=notes["format"],
     )
+    return knowledge, encoder_hash
 
 
-def update(folder: PathLike, change: Callable[[KnowledgeBase], KnowledgeBase]) -> KnowledgeBase:
-    """Replaces the model in `folder` by `change(model)`, while other writers wait their turn."""
-    path = epath.Path(folder).expanduser()
-    _newest_step(path)  # Refuse another folder before leaving a lock file in it.
-    with _locked(path):
-        old = load(path)
-        new = change(old)
-        require(new.encoders is old.encoders, "an update must derive from the model it is given")
-        if new is not old:
-            _save_state(path, int(_newest_step(path).name) + 1, new)
-    return new
+def _is_a_mixture(path: epath.Path) -> bool:
+    """Returns whether one model was copied over another, and left it a state of its own."""
+    has_several = len(checkpoints.steps(path / "state")) > 1
+    return has_several and checkpoints.was_copied_over(path / "encoder")
 
 
-def _save_state(path: epath.Path, step: int, knowledge: KnowledgeBase) -> None:
+def _save_state(path: epath.Path, step: int, knowledge: KnowledgeBase, encoder_hash: str) -> None:
     shared, statistics, weights = jax.device_get(knowledge.state)
     used = jax.tree.map(lambda rows: rows[: len(knowledge.names)], (statistics, weights))
     notes = {
         "format": FORMAT,
         "encoders": list(knowledge.encoders),
+        "encoder_sha256": encoder_hash,
         "method": method_to_dict(knowledge.method),
         "names": knowledge.names,
         "image_hashes": knowledge.image_hashes,
         "arrivals": knowledge.arrivals,
+        "lenders": knowledge.lenders,
     }
     checkpoints.save_step(path / "state", step, State(shared, *used)._asdict(), notes)
 
@@ -170,8 +223,8 @@ def _newest_state(path: epath.Path) -> tuple[checkpoints.Tree, dict[str, Any]]:
 def _require_format(path: epath.Path, version: object) -> None:
     advice = "run its experiment again" if version == 0 else "upgrade fscil-jax to open it"
     require(
-        version == FORMAT,
-        f"the model in {path} has format {version}, and this version reads {FORMAT}; {advice}",
+        version in range(1, FORMAT + 1),
+        f"the model in {path} has format {version}; this version reads 1 to {FORMAT}; {advice}",
     )
 
 
@@ -180,18 +233,3 @@ def _read(path: epath.Path) -> tuple[checkpoints.Tree, dict[str, Any]]:
         return checkpoints.load(path)
     except UserError as error:
         raise UserError(f"the model's {path} is damaged; restore it, or fit a new model") from error
-
-
-@contextlib.contextmanager
-def _locked(path: epath.Path) -> Iterator[None]:
-    if "://" in os.fspath(path):  # Buckets have no locks.
-        yield
-        return
-    lock = filelock.FileLock(path / ".lock")
-    try:
-        held = lock.acquire(blocking=False)
-    except filelock.Timeout:
-        progress.log.info("waiting for another writer of %s", path)
-        held = lock.acquire()
-    with held:
-        yield

@@ -9,6 +9,7 @@ from fscil_jax.errors import UserError, require
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Variables
 from fscil_jax.models.importing import convert
 from fscil_jax.models.networks import NETWORKS, Published
+from fscil_jax.paths import expanded
 
 
 def initial_variables(module: Encoder, seed: int) -> Variables:
@@ -43,7 +44,7 @@ def origin(settings: EncoderSettings) -> str | None:
 def locate(settings: EncoderSettings, published: Published) -> pathlib.Path:
     """Returns the file of weights, which is downloaded unless the hub's cache has it."""
     if settings.weights:
-        path = pathlib.Path(settings.weights).expanduser()
+        path = expanded(settings.weights)
         path = path if path.is_file() else path / published.file
         require(path.is_file(), f"there is no {published.file} in {settings.weights}")
         return path

@@ -12,9 +12,10 @@ import filelock
 import numpy as np
 from etils import epath
 
-from fscil_jax import cluster
-from fscil_jax.errors import UserError, require
-from fscil_jax.storage.checkpoints import PathLike
+from fscil_jax import cluster, progress
+from fscil_jax.errors import UserError, printable, require
+from fscil_jax.paths import PathLike, as_path
+from fscil_jax.storage import locks
 
 # config.json says whose the others are, so it is the last to leave and the first to arrive.
 _OUTPUTS = ("model", "analyses", "metrics.jsonl", "report.html", "results.json", "config.json")
@@ -69,10 +70,10 @@ class Workdir:
         """Returns where a stage is stored. Give it everything that its result depends on."""
         return self.path / "checkpoints" / f"{name}-{fingerprint(*inputs)[:16]}"
 
-    def set_aside(self, output: epath.Path) -> None:
-        """Moves an output that is about to be replaced into `earlier/`."""
+    def set_model_aside(self) -> None:
+        """Moves the model, which is about to be replaced, into `earlier/`."""
         (self.path / "earlier").mkdir(exist_ok=True)
-        output.rename(self.path / "earlier" / f"{output.name}-{time.time_ns()}")
+        _move_model(self.path / "model", self.path / "earlier" / f"model-{time.time_ns()}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Finished:
 
 def finished(folder: PathLike) -> Finished:
     """Returns the run in `folder`."""
-    path = epath.Path(folder).expanduser()
+    path = as_path(folder)
     path = path.parent if path.name == "results.json" else path
     require((path / "results.json").exists(), f"{path} is not a finished run: no results.json")
     try:
@@ -102,18 +103,17 @@ def finished(folder: PathLike) -> Finished:
 @contextlib.contextmanager
 def claim(folder: PathLike, config: dict[str, Any], data_sha256: str) -> Iterator[Workdir]:
     """Locks a folder for one run. Outputs of other settings or data move to `earlier/<hash>`."""
-    path, record = epath.Path(folder).expanduser(), {**config, _MARKER: data_sha256}
+    path, record = as_path(folder), {**config, _MARKER: data_sha256}
     require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
     _recorded(path)  # Refuse someone else's folder before leaving a lock file in it.
 
     def take() -> None:
         path.mkdir(parents=True, exist_ok=True)
-        if "://" not in str(path):  # Buckets have no locks.
-            try:
-                held.enter_context(filelock.FileLock(path / ".lock").acquire(blocking=False))
-            except filelock.Timeout as error:
-                advice = "wait for it to end, or use another folder"
-                raise UserError(f"another run is using {path}; {advice}") from error
+        try:
+            held.enter_context(filelock.FileLock(path / ".lock").acquire(blocking=False))
+        except filelock.Timeout as error:
+            advice = "wait for it to end, or use another folder"
+            raise UserError(f"another run is using {path}; {advice}") from error
         previous = _recorded(path)
         if previous is not None and fingerprint(previous) != fingerprint(record):
             _move_outputs(path, _archive(path, previous))
@@ -146,6 +146,16 @@ def _archive(path: epath.Path, record: dict[str, Any]) -> epath.Path:
 
 def _move_outputs(source: epath.Path, target: epath.Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
-    for name in _OUTPUTS:
+    if (source / "model").exists():
+        if (target / "model").exists():  # Someone made another one there.
+            _move_model(target / "model", target / f"model-{time.time_ns()}")
+        _move_model(source / "model", target / "model")
+    for name in _OUTPUTS[1:]:
         if (source / name).exists():
             (source / name).replace(target / name)
+
+
+def _move_model(source: epath.Path, target: epath.Path) -> None:
+    locks.move(source, target)
+    message = f"moved the model {source}, with any classes that were added to it, to {target}"
+    progress.log.warning("%s", printable(message))

@@ -93,7 +93,9 @@ def meta_task(
     def gradients(variables: Variables, batch: Batch) -> tuple[tuple[Array, PyTree], PyTree]:
         supports, queries = jnp.split(batch.images, [recipe.shots * ways])
         embed = functools.partial(encoder.apply, variables, method="features")
-        _, vectors = scan(lambda _, group: (None, jnp.asarray(embed(group))), None, groups(supports))
+        _, vectors = scan(
+            lambda _, group: (None, jnp.asarray(embed(group))), None, groups(supports)
+        )
         prototypes = vectors.reshape(recipe.shots, ways, -1).mean(0)  # Equation 3.
         params = variables["params"]
         inputs = groups(queries), groups(jnp.arange(len(queries)) % ways)

@@ -1,0 +1,65 @@
+"""Which older classes lent to a class's weight, for `explain`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from fscil_jax import hardware
+from fscil_jax.methods.method import Method, Session
+from fscil_jax.methods.table import State
+from fscil_jax.storage.knowledge_base import KnowledgeBase
+
+Shares = tuple[tuple[int, float], ...]  # Rows of the table, and the attention on each.
+_KEPT = 100  # The most shares that are saved for one class.
+
+
+def of(model: KnowledgeBase, row: int) -> Shares | None:
+    """Returns the attention that wrote a row's weight, or None if none did."""
+    kept = dict(model.lenders)
+    return kept[row] if row in kept else _of_session(model, model.arrivals[row]).get(row)
+
+
+def kept_before_changing(model: KnowledgeBase, rows: set[int]) -> KnowledgeBase:
+    """Returns the model with the other classes' attention written down.
+
+    Attention is otherwise computed again from the table, where `rows` are about to change.
+    """
+    if model.method.attends_to_shared:
+        return model
+    kept = dict(model.lenders)
+    others = [row for row, name in enumerate(model.names) if name and row not in rows]
+    for session in {model.arrivals[row] for row in others if row not in kept}:
+        for row, shares in _of_session(model, session).items():
+            kept.setdefault(row, tuple(sorted(shares, key=lambda share: -share[1])[:_KEPT]))
+    return model._replace(lenders=tuple((row, kept[row]) for row in others if row in kept))
+
+
+def _of_session(model: KnowledgeBase, session: int) -> dict[int, Shares]:
+    """Returns the attention of each row that this session was the last to write."""
+    if session == 0:
+        return {}
+    state, seen = model.state, np.asarray(model.state.seen)
+    arrivals = np.array(model.arrivals)
+    together = np.flatnonzero(seen[: len(arrivals)] & (arrivals == session))
+    # Rows are in order of arrival. So one that was refined later existed if a row after it did.
+    is_old = seen & (np.arange(len(seen)) <= np.flatnonzero(arrivals <= session).max())
+    is_old[together] = False
+    if not (is_old.any() or model.method.attends_to_shared):
+        return {}
+    with hardware.exact_products():
+        attention = _attention(model.method, state, together, is_old)
+    if attention is None:
+        return {}
+    values = np.asarray(attention)
+    lenders = np.flatnonzero(is_old[: values.shape[1]] | values.any(0)).tolist()
+    return {
+        row: tuple(zip(lenders, shares[lenders].tolist(), strict=True))
+        for row, shares in zip(together.tolist(), values, strict=True)
+    }
+
+
+@jax.jit(static_argnums=0)
+def _attention(method: Method, state: State, rows: Array, is_old: Array) -> Array | None:
+    statistics = jax.tree.map(lambda column: column[rows], state.statistics)
+    return method.attention(state, Session(statistics, jnp.ones(len(rows), bool), is_old))

@@ -1,0 +1,26 @@
+"""A path as a user typed it, as the path types that the package uses."""
+
+import os
+import pathlib
+import re
+
+from etils import epath
+
+from fscil_jax.errors import require
+
+PathLike = str | os.PathLike[str]
+
+
+def expanded(given: PathLike) -> pathlib.Path:
+    """Returns the path with `~` expanded. A name such as `~draft`, which is no user's, stays."""
+    path = pathlib.Path(os.path.expanduser(given))  # noqa: PTH111
+    return path.absolute() if str(path).startswith("~") else path  # Lest it be expanded again.
+
+
+def as_path(given: PathLike) -> epath.Path:
+    """Returns the path of a model or a run."""
+    is_bucket = re.match(r"(gs|s3|az)://", os.fspath(given))
+    require(not is_bucket, f"{given} is in a bucket, and those are not supported; give a folder")
+    text = str(expanded(given))
+    # epath takes a real folder such as /gs/home for a bucket. A second slash names the same folder.
+    return epath.Path("/" + text if re.match(r"/(gs|s3|az)(/|$)", text) else text)
