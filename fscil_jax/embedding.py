@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
@@ -34,14 +35,24 @@ def block_embedder(encoder: Frozen, hardware: Hardware) -> Embed:
     pixels = 2**15 if jax.default_backend() == "cpu" else 2**20
     batch = max(4, pixels // module.preprocessing.size**2) * hardware.mesh.size
 
-    # One call per batch: a CPU runs some convolutions slowly inside a compiled loop.
-    @hardware.jit
-    def embed_batch(variables: Variables, block: jax.Array, i: int) -> Any:
-        return module.apply(variables, spread(block[i]), method="embed")
+    # One call for the whole block is faster, unless the network is slow in a compiled loop.
+    per_call = 1 if module.is_slow_in_loops() else _BATCHES
 
-    def finished(batches: list[Views], count: int) -> Views:
-        views = joined(jax.device_get(batches))
-        return {name: view[:count].astype(np.float32) for name, view in views.items()}
+    @hardware.jit
+    def embed_batches(variables: Variables, block: jax.Array, first: int, count: int) -> Any:
+        def embed_batch(i: jax.Array | int) -> Any:
+            return module.apply(variables, spread(block[first + i]), method="embed")
+
+        def fill(i: jax.Array | int, views: Views) -> Views:
+            return jax.tree.map(lambda a, b: a.at[i].set(b), views, embed_batch(i))
+
+        shapes = jax.eval_shape(embed_batch, 0)
+        empty = jax.tree.map(lambda view: jnp.zeros((per_call, *view.shape)), shapes)
+        return fill(0, empty) if per_call == 1 else jax.lax.fori_loop(0, count, fill, empty)
+
+    def finished(calls: list[Views], count: int) -> Views:
+        views = joined(jax.device_get(calls))
+        return {name: np.concatenate(view)[:count] for name, view in views.items()}
 
     def embed(images: Source, rows: np.ndarray | None = None) -> Iterator[Views]:
         rows = np.arange(len(images)) if rows is None else rows
@@ -51,8 +62,11 @@ def block_embedder(encoder: Frozen, hardware: Hardware) -> Embed:
             grid = np.pad(part, (0, _BATCHES * batch - len(part)), constant_values=-1)
             # Calls return at once, so the next block is decoded while this one is computed.
             block = hardware.scatter(_Padded(images), grid.reshape(_BATCHES, batch))
-            batches = [embed_batch(variables, block, i) for i in range(-(-len(part) // batch))]
-            running.append((batches, len(part)))
+            batches = -(-len(part) // batch)
+            calls = [
+                embed_batches(variables, block, i, batches) for i in range(0, batches, per_call)
+            ]
+            running.append((calls, len(part)))
             if len(running) > 2:
                 yield finished(*running.popleft())
         yield from (finished(*block) for block in running)

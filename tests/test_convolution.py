@@ -1,9 +1,12 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from fscil_jax import hardware
+from fscil_jax.models import winograd
 from fscil_jax.models.convolution import convolve
 from fscil_jax.models.layers import Arithmetic
 
@@ -27,7 +30,7 @@ def values_and_gradients(f, x, kernel):
     return y, *backward(dy.astype(jnp.bfloat16).astype(y.dtype))
 
 
-def check(shape, arithmetic, jit, tolerance):
+def check(shape, arithmetic, jit, tolerance, train=False):
     images, height, width, channels, taps, stride = shape
     rng = np.random.default_rng(0)
     x = jnp.asarray(rng.normal(size=(images, height, width, channels)), arithmetic.dtype)
@@ -39,7 +42,7 @@ def check(shape, arithmetic, jit, tolerance):
         return y.transpose(0, 2, 3, 1)
 
     def ours(x, kernel):
-        return convolve(x, kernel, stride, arithmetic.convolution)
+        return convolve(x, kernel, stride, arithmetic.convolution, train)
 
     expected = values_and_gradients(plain, x.astype(jnp.float32), kernel.astype(jnp.float32))
     actual = jit(lambda x, kernel: values_and_gradients(ours, x, kernel))(x, kernel)
@@ -54,7 +57,26 @@ def test_every_path_equals_lax_conv(shape, path):
     check(shape, Arithmetic("float32", path), jax.jit, 2e-4)
 
 
+@pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape[-1] == 2])
+def test_strided_training_by_matrix_products_equals_lax_conv(shape):
+    check(shape, Arithmetic("float32", "matmul"), jax.jit, 2e-4, train=True)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_this_machines_fast_path_equals_lax_conv(shape):
     fast = hardware.detect()
     check(shape, fast.arithmetic, fast.jit, 2e-2)
+
+
+@pytest.mark.parametrize("size", [(4, 4), (7, 8), (12, 11)])
+def test_winograd_equals_lax_conv_and_serves_wide_float32_training(size):
+    rng = np.random.default_rng(0)
+    x = jnp.asarray(rng.normal(size=(64, *size, 64)), jnp.float32)
+    kernel = jnp.asarray(rng.normal(size=(3, 3, 64, 72)), jnp.float32)
+    assert winograd.pays(x, kernel, 1)
+    assert not winograd.pays(x, kernel, 2)
+    assert not winograd.pays(x.astype(jnp.bfloat16), kernel, 1)
+    fast = functools.partial(convolve, path="matmul", train=True)
+    actual = jax.jit(functools.partial(values_and_gradients, fast))(x, kernel)
+    for a, b in zip(actual, values_and_gradients(convolve, x, kernel), strict=True):
+        np.testing.assert_allclose(a, b, atol=5e-5 * np.abs(b).max())

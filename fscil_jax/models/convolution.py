@@ -6,6 +6,8 @@ itself, and far slower still inside a `scan`. The fast paths restate them as wha
 
 - `onednn`: forward convolutions. Compile it with `Hardware.jit`, which switches oneDNN on.
 - `matmul`: matrix products, for ARM and other JAX builds without oneDNN.
+
+In float32 training, both hand their wide 3 x 3 layers to `winograd`.
 """
 
 import functools
@@ -18,17 +20,26 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from fscil_jax.models import winograd
+
 Path = Literal["xla", "onednn", "matmul"]
 Maps = Float[Array, "n height width channels"]
 Kernel = Float[Array, "taps taps channels filters"]
 Padding = tuple[tuple[int, int], tuple[int, int]]
 
 
-def convolve(x: Maps, kernel: Kernel, stride: int = 1, path: Path = "xla") -> Maps:
+def convolve(
+    x: Maps, kernel: Kernel, stride: int = 1, path: Path = "xla", train: bool = False
+) -> Maps:
     """Returns `x` convolved with a square kernel of odd size, padded by half of that size."""
     if path == "xla":
         return _lax(x, kernel, stride, _centred(kernel))
+    if train and winograd.pays(x, kernel, stride):
+        return winograd.convolve(x, kernel)
     taps, _, channels, filters = kernel.shape
+    is_halving = (taps, stride, x.shape[1] % 2, x.shape[2] % 2) == (3, 2, 0, 0)
+    if train and is_halving and (path, x.dtype) == ("matmul", jnp.float32):
+        return jnp.dot(_windows_at_stride_2(x), kernel.reshape(-1, filters))
     if taps == 1 or taps * taps * channels <= 32:
         # With so few inputs per output, as in a stem, it is cheapest to gather them first.
         for axis in (2, 1):
@@ -159,6 +170,20 @@ def _taps(x: Array, axis: int, taps: int, stride: int, padding: tuple[int, int])
 
 def _unfold(axis: int, taps: int, stride: int, padding: tuple[int, int], x: Maps) -> Maps:
     return jnp.concatenate(_taps(x, axis, taps, stride, padding), -1)
+
+
+def _windows_at_stride_2(x: Maps) -> Maps:
+    """Returns each 3 x 3 window as channels. Strided slices would have a far slower gradient."""
+    n, height, width, channels = x.shape
+    pairs = x.reshape(n, height // 2, 2, width // 2, 2 * channels)
+
+    def with_left_neighbour(row: Maps) -> Maps:
+        left = jnp.pad(row[:, :, :-1, channels:], [(0, 0), (0, 0), (1, 0), (0, 0)])
+        return jnp.concatenate([left, row], -1)
+
+    middle, below = (with_left_neighbour(pairs[:, :, i]) for i in (0, 1))
+    above = jnp.pad(below[:, :-1], [(0, 0), (1, 0), (0, 0), (0, 0)])
+    return jnp.concatenate([above, middle, below], -1)
 
 
 def _images_in_cache(x: Maps) -> int:

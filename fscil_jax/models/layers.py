@@ -38,7 +38,7 @@ class ConvNorm(nn.Module):
         variance = self.variable("batch_stats", "variance", jnp.ones, self.filters)
 
         def convolved(kernel: jax.Array) -> Maps:
-            y = convolve(x.astype(dtype), kernel.astype(dtype), self.stride, path)
+            y = convolve(x.astype(dtype), kernel.astype(dtype), self.stride, path, train)
             return halve(y) if self.pool else y
 
         def affine(mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
