@@ -43,7 +43,7 @@ def cases(accelerator: bool) -> dict[str, Case]:
     """Returns the rows by name, sized so that a round takes seconds on this kind of device."""
     more, partial = 16 if accelerator else 1, functools.partial
     per_class = 100 if accelerator else 10
-    in_float32 = partial(_train, "resnet18", 4 * more, precision="float32")
+    in_float32 = partial(_train, "resnet18", 8 * more, precision="float32")
     rows = {
         "train_resnet18": Case(
             "Training, ResNet-18, 32 px", "images", partial(_train, "resnet18", 8 * more)

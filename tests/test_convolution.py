@@ -68,11 +68,11 @@ def test_this_machines_fast_path_equals_lax_conv(shape):
     check(shape, fast.arithmetic, fast.jit, 2e-2)
 
 
-@pytest.mark.parametrize("size", [(4, 4), (7, 8), (12, 11)])
+@pytest.mark.parametrize("size", [(4, 4), (7, 8), (12, 11), (30, 32)])
 def test_winograd_equals_lax_conv_and_serves_wide_float32_training(size):
     rng = np.random.default_rng(0)
-    x = jnp.asarray(rng.normal(size=(64, *size, 64)), jnp.float32)
-    kernel = jnp.asarray(rng.normal(size=(3, 3, 64, 72)), jnp.float32)
+    x = jnp.asarray(rng.normal(size=(64 if size[0] < 9 else 8, *size, 64)), jnp.float32)
+    kernel = jnp.asarray(rng.normal(size=(3, 3, 64, 72 if size[0] < 30 else 64)), jnp.float32)
     assert winograd.pays(x, kernel, 1)
     assert not winograd.pays(x, kernel, 2)
     assert not winograd.pays(x.astype(jnp.bfloat16), kernel, 1)

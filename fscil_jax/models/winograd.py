@@ -6,6 +6,10 @@ all linear algebra, so JAX derives gradients that save as much. The transforms e
 errors about tenfold, which float32 can afford.
 """
 
+import functools
+import math
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -37,6 +41,18 @@ def convolve(
     x: Float[Array, "n height width channels"], kernel: Float[Array, "3 3 channels filters"]
 ) -> Float[Array, "n height width filters"]:
     """Returns the convolution at stride 1, with one pixel of padding."""
+    weights = jnp.dot(_KERNEL, kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+    tiles = _tiles(x.shape[1]) * _tiles(x.shape[2])
+    if tiles < 64 or max(kernel.shape[2:]) > 64:
+        return _transformed(weights, x)
+    # Large, narrow maps wait on memory. A few at a time stay in the cache, and there it is cheaper
+    # to transform them again for the gradient than to store them.
+    blocks = x.reshape(-1, math.gcd(len(x), max(1, 256 // tiles)), *x.shape[1:])
+    y = jax.lax.map(functools.partial(jax.checkpoint(_transformed), weights), blocks)
+    return y.reshape(-1, *y.shape[2:])
+
+
+def _transformed(weights: Float[Array, "36 channels filters"], x: Array) -> Array:
     n, height, width, channels = x.shape
     rows, columns = _tiles(height), _tiles(width)
     x = jnp.pad(x, [(0, 0), (1, 4 * rows + 3 - height), (1, 4 * columns + 3 - width), (0, 0)])
@@ -46,7 +62,6 @@ def convolve(
     x = jnp.concatenate([x[:, :, :, :, :-1], x[:, :2, :, :, 1:]], axis=1)
 
     inputs = jnp.dot(_INPUT, x.reshape(36, -1)).reshape(36, -1, channels)
-    weights = jnp.dot(_KERNEL, kernel.reshape(9, -1)).reshape(36, channels, -1)
     y = jnp.dot(_OUTPUT, (inputs @ weights).reshape(36, -1))
 
     y = y.reshape(4, 4, n, rows, columns, -1).transpose(2, 3, 0, 4, 1, 5)
