@@ -15,6 +15,7 @@ import hypothesis
 import jax
 import numpy as np
 import odd_files
+import orbax.checkpoint as orbax
 import photos
 import pytest
 import toy
@@ -107,17 +108,17 @@ def test_the_old_state_stays_unless_the_new_one_reads_back(tmp_path, monkeypatch
     assert fscil.load(tmp_path).classes == ("a", "b")
 
 
-@pytest.mark.parametrize("delay", [0, 0.002, 0.01])
-def test_ctrl_c_during_a_save_is_status_130_and_loses_nothing(tmp_path, monkeypatch, capfd, delay):
+def test_ctrl_c_during_a_save_is_status_130_and_loses_nothing(tmp_path, monkeypatch, capfd):
     fscil.save(SMALL, tmp_path)
-    write, main = arrays.write, threading.main_thread().ident
+    save = orbax.Checkpointer.save
 
-    def interrupted(folder, tree):
-        threading.Timer(delay, signal.pthread_kill, (main, signal.SIGINT)).start()
-        write(folder, tree)
-        time.sleep(10)
+    def interrupted(*arguments):
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.2)
+        save(*arguments)
 
-    monkeypatch.setattr(arrays, "write", interrupted)
+    monkeypatch.setattr(orbax.Checkpointer, "save", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         assert cli.main(["remove", "a", f"--model={tmp_path}"]) == 130

@@ -3,11 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from fscil_jax import hardware
 from fscil_jax.methods.method import Method, Session
-from fscil_jax.methods.table import State
 from fscil_jax.storage.knowledge_base import KnowledgeBase
 
 Shares = tuple[tuple[int, float], ...]  # Rows of the table, and the attention on each.
@@ -25,7 +23,7 @@ def kept_before_changing(model: KnowledgeBase, rows: set[int]) -> KnowledgeBase:
 
     Attention is otherwise computed again from the table, where `rows` are about to change.
     """
-    if model.method.attends_to_shared:
+    if model.method.attends_to_shared or type(model.method).attention is Method.attention:
         return model
     kept = dict(model.lenders)
     others = [row for row, name in enumerate(model.names) if name and row not in rows]
@@ -47,8 +45,10 @@ def _of_session(model: KnowledgeBase, session: int) -> dict[int, Shares]:
     is_old[together] = False
     if not (is_old.any() or model.method.attends_to_shared):
         return {}
+    statistics = jax.tree.map(lambda column: column[together], state.statistics)
+    written = Session(statistics, jnp.ones(len(together), bool), jnp.asarray(is_old))
     with hardware.exact_products():
-        attention = _attention(model.method, state, together, is_old)
+        attention = model.method.attention(state, written)
     if attention is None:
         return {}
     values = np.asarray(attention)
@@ -57,9 +57,3 @@ def _of_session(model: KnowledgeBase, session: int) -> dict[int, Shares]:
         row: tuple(zip(lenders, shares[lenders].tolist(), strict=True))
         for row, shares in zip(together.tolist(), values, strict=True)
     }
-
-
-@jax.jit(static_argnums=0)
-def _attention(method: Method, state: State, rows: Array, is_old: Array) -> Array | None:
-    statistics = jax.tree.map(lambda column: column[rows], state.statistics)
-    return method.attention(state, Session(statistics, jnp.ones(len(rows), bool), is_old))

@@ -36,7 +36,7 @@ def _white(pixels: np.ndarray) -> int:
         return 1
     # Small fractions outside 0 to 1 are normalised pixels, and not a nearly black picture.
     if pixels.dtype.kind != "f" or high >= 16 or (low >= 0 and not (pixels % 1).any()):
-        if low >= 0 and 255 < high <= 65535 and not (pixels % 257).any():
+        if low >= 0 and 255 < high <= 65535 and not all((pixels % n).any() for n in (256, 257)):
             return 65535  # 8 bits that were widened to 16, however dark the picture is.
         for white in _WHITES if low >= 0 else (255,):
             if suits(white):

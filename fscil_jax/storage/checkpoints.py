@@ -110,7 +110,8 @@ def _whole(path: epath.Path) -> Iterator[epath.Path]:
         with contextlib.suppress(OSError):  # Not every file system can flush a folder.
             _flush(path.parent, os.O_RDONLY)
     finally:
-        partial.rmtree(missing_ok=True)
+        with contextlib.suppress(OSError):  # It must not hide why the block failed.
+            partial.rmtree(missing_ok=True)
 
 
 def _flush(path: epath.Path, mode: int) -> None:
