@@ -120,6 +120,11 @@ def test_sub_folders_of_real_classes_count(tmp_path, paths):
     assert sum(map(len, found.values())) == len(paths.split())
 
 
+def test_a_class_that_is_nothing_but_sub_folders_is_mentioned(tmp_path, caplog):
+    folders.classes_in(tree(tmp_path, "cat/tabby", "cat/siamese", "dog"))
+    assert caplog.messages == [f"all sub-folders count as one class in {tmp_path / 'cat'}"]
+
+
 def test_a_models_classes_settle_what_a_folder_is(tmp_path):
     tree(tmp_path, "one/cat/indoors", "one/cat/garden", "two/photos/cat")
     assert list(folders.classes_in(tmp_path / "one", known={"cat"})) == ["cat"]

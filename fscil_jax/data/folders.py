@@ -1,6 +1,7 @@
 """Folders of images as people have them: which pictures are of which class."""
 
 import itertools
+import logging
 import os
 import pathlib
 import re
@@ -11,7 +12,7 @@ import numpy as np
 from fscil_jax.data import listing, names
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.images import Files
-from fscil_jax.errors import UserError, require
+from fscil_jax.errors import UserError, printable, require
 from fscil_jax.paths import expanded
 
 Classes = dict[str, list[str]]  # Each class's paths; names and paths in sorted order.
@@ -48,21 +49,24 @@ def classes_in(folder: pathlib.Path, known: Collection[str] = ()) -> Classes:
     if empty := ", ".join(repr(name) for name, paths in classes.items() if not paths):
         problem = f"{folder} has classes with no images: {empty}"
         raise UserError("; ".join([problem, *listing.describe(skipped)]))
-    _require_no_inner_classes(unknown, len(classes), known)
+    inner = dict(filter(None, itertools.starmap(_sub_folders, unknown.items())))
+    _require_no_inner_classes(inner, len(classes), known)
     names.require_distinct(classes, known)
     listing.report(skipped)
+    if joined := [path for path, subs in inner.items() if len(subs) > 1]:
+        which = printable(", ".join(joined[:3])) + (" and others" if joined[3:] else "")
+        logging.getLogger("fscil_jax").warning("all sub-folders count as one class in %s", which)
     return classes
 
 
 def _require_no_inner_classes(
-    folders: dict[str, list[str]], classes: int, known: Collection[str]
+    inner: dict[str, set[str]], classes: int, known: Collection[str]
 ) -> None:
-    """Raises if the folders, given with their pictures, seem to hold classes rather than be them.
+    """Raises if the folders, given with their sub-folders, seem to hold classes rather than be them.
 
     A folder may hold classes if it has no pictures of its own. It is suspect if it is the only one
     and has several sub-folders, if those are known classes, or if its neighbours have the same.
     """
-    inner = dict(filter(None, itertools.starmap(_sub_folders, folders.items())))
     if classes == 1:
         suspects = [path for path, subs in inner.items() if len(subs) > 1]
     elif classes <= max(_MOST_PARTS, *map(len, inner.values()), 0):
