@@ -62,7 +62,7 @@ def classes_in(folder: pathlib.Path, known: Collection[str] = ()) -> Classes:
 def _require_no_inner_classes(
     inner: dict[str, set[str]], classes: int, known: Collection[str]
 ) -> None:
-    """Raises if the folders, given with their sub-folders, seem to hold classes rather than be them.
+    """Raises if folders, given with their sub-folders, seem to hold classes rather than be them.
 
     A folder may hold classes if it has no pictures of its own. It is suspect if it is the only one
     and has several sub-folders, if those are known classes, or if its neighbours have the same.
