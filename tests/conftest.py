@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import photos
 import pytest
+from stand_ins import JPEGS, stand_in
 
 from fscil_jax import cli
 from fscil_jax.data import cache as indexes
@@ -106,3 +107,13 @@ def base():
     features = (centres[labels] + 0.5 * rng.normal(size=(60, 8))).astype(np.float32)
     classifier = (centres + 0.3 * rng.normal(size=(6, 8))).astype(np.float32)
     return Base(features, labels, classes=6, ways=2, shots=3, classifier=classifier)
+
+
+@pytest.fixture(scope="session")
+def birds(real_data, tmp_path_factory):
+    root = stand_in(real_data, tmp_path_factory.mktemp("cub"), "CUB_200_2011")
+    for number, line in enumerate((root / "images.txt").read_text().splitlines()):
+        path = root / "images" / line.split()[1]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(JPEGS[number % 100 == 0])
+    return root.parent

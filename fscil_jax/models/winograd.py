@@ -3,7 +3,7 @@
 Each 4 x 4 tile of the output is A^T [(G kernel G^T) * (B^T input B)] A. That takes 36 products
 where the direct form takes 144, and summing them over channels is 36 large matrix products. It is
 all linear algebra, so JAX derives gradients that save as much. The transforms enlarge rounding
-errors about tenfold, which float32 can afford.
+errors, so it is used in float32 only.
 """
 
 import functools
