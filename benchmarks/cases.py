@@ -12,10 +12,10 @@ import numpy as np
 from flax import traverse_util
 
 from benchmarks import product
-from fscil_jax.analyses.cost import multiply_adds
 from fscil_jax.methods import METHODS
 from fscil_jax.methods.whitening import whitening
 from fscil_jax.models.networks import NETWORKS
+from fscil_jax.runner.analyses.cost import multiply_adds
 from fscil_jax.training import episodes
 from fscil_jax.training.supervised import Recipe
 

@@ -11,12 +11,13 @@ from flax import traverse_util
 
 from benchmarks import plain  # noqa: F401
 from benchmarks.worker import Job
-from fscil_jax import embedding, hardware, stages, trainer
+from fscil_jax import embedding, hardware, trainer
 from fscil_jax.methods import METHODS, BiAG
 from fscil_jax.methods.method import Base
 from fscil_jax.methods.table import State
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.preprocessing import Preprocessing
+from fscil_jax.runner import stages
 from fscil_jax.sessions import Features
 from fscil_jax.training.supervised import Recipe, supervised_task
 from fscil_jax.training.task import Task

@@ -22,14 +22,3 @@ def cosine(a: Float[Array, "n d"], b: Float[Array, "c d"]) -> Float[Array, "n c"
 def per_channel(vector: Float[Array, " d"], like: Float[Array, "*rows d"]) -> Array:
     """Returns `vector` with the rank of `like`, so that no broadcast is implicit."""
     return jax.lax.broadcast_to_rank(vector, like.ndim)
-
-
-def spread(x: Array, axis: int = 0) -> Array:
-    """Returns the same values, divided along `axis` among the devices of an enclosing mesh.
-
-    The compiler shards whatever is computed from them, and pads a size that does not divide.
-    """
-    mesh = jax.sharding.get_abstract_mesh()
-    if mesh.size < 2:
-        return x
-    return jax.lax.with_sharding_constraint(x, jax.P(*[None] * axis, mesh.axis_names))

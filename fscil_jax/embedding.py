@@ -11,8 +11,8 @@ import numpy as np
 from etils import epath
 
 from fscil_jax import progress
-from fscil_jax.algebra import spread
 from fscil_jax.hardware import Hardware
+from fscil_jax.hardware.sharding import sharded
 from fscil_jax.models.encoder import Frozen, Variables
 from fscil_jax.storage import checkpoints
 from fscil_jax.training.task import Source
@@ -41,7 +41,7 @@ def block_embedder(encoder: Frozen, hardware: Hardware) -> Embed:
     @hardware.jit
     def embed_batches(variables: Variables, block: jax.Array, first: int, count: int) -> Any:
         def embed_batch(i: jax.Array | int) -> Any:
-            return module.apply(variables, spread(block[first + i]), method="embed")
+            return module.apply(variables, sharded(block[first + i]), method="embed")
 
         def fill(i: jax.Array | int, views: Views) -> Views:
             return jax.tree.map(lambda a, b: a.at[i].set(b), views, embed_batch(i))

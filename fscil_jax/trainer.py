@@ -11,9 +11,9 @@ import numpy as np
 from etils import epath
 from flax import serialization
 
-from fscil_jax import cluster, progress
+from fscil_jax import progress
 from fscil_jax.errors import Preempted, require
-from fscil_jax.hardware import Hardware
+from fscil_jax.hardware import Hardware, hosts
 from fscil_jax.storage import checkpoints, journal
 from fscil_jax.training.task import Metrics, Task, TrainState
 
@@ -83,7 +83,7 @@ def train(
     run, length = compile_chunk(task, hardware), chunk_length(task)
     data, state = hardware.replicate((task.data, state))
     saved_at, first = time.monotonic(), done
-    with cluster.deferred_sigterm() as asked, progress.bar(label, task.steps, "step", done) as bar:
+    with hosts.deferred_sigterm() as asked, progress.bar(label, task.steps, "step", done) as bar:
         for inputs in chunk_inputs(task, hardware, done):
             started = time.monotonic()
             state, metrics = run(state, data, inputs)
@@ -98,7 +98,7 @@ def train(
                 _warn_if_slow((time.monotonic() - started) / length * (task.steps - done))
             # Hosts have their own clocks and signals, but must save and stop at the same step.
             wishes = asked.is_set(), time.monotonic() - saved_at > SAVE_EVERY
-            stop, due = cluster.gathered(wishes).any(0)
+            stop, due = hosts.gathered(wishes).any(0)
             if stop or due or done == task.steps:
                 _save(folder, label, state, history)
                 saved_at = time.monotonic()
@@ -126,7 +126,7 @@ def _restore(task: Task, folder: epath.Path) -> tuple[TrainState, int, list[Row]
 def _save(folder: epath.Path, label: str, state: TrainState, history: list[Row]) -> None:
     tree, step = jax.device_get(serialization.to_state_dict(state)), history[-1]["step"]
     _require_finite(tree, label, step)
-    cluster.once(lambda: checkpoints.save_step(folder, step, tree, {"history": history}))
+    hosts.once(lambda: checkpoints.save_step(folder, step, tree, {"history": history}))
 
 
 def _require_finite(tree: Any, label: str, step: int) -> None:

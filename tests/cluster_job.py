@@ -2,8 +2,9 @@
 
 import sys
 
-from fscil_jax import cli, cluster, embedding, trainer
+from fscil_jax import cli, embedding, trainer
+from fscil_jax.hardware import hosts
 
-trainer.SAVE_EVERY, cluster.HEARTBEAT = -1, 10
+trainer.SAVE_EVERY, hosts.HEARTBEAT = -1, 10
 embedding.shard_length = lambda size: 50
 sys.exit(cli.main(sys.argv[1:]))

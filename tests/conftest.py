@@ -13,7 +13,7 @@ from stand_ins import JPEGS, stand_in
 
 from fscil_jax import cli
 from fscil_jax.data import cache as indexes
-from fscil_jax.data import cifar, cub, split_lists
+from fscil_jax.data.sources import cifar, cub, split_lists
 from fscil_jax.errors import UserError
 from fscil_jax.methods.method import Base
 from fscil_jax.models.encoder import EncoderSettings

@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 import toy
 
-from fscil_jax import cli, runner
-from fscil_jax.analyses import ablations, cost
+from fscil_jax import cli, runner, tables
 from fscil_jax.data import sources
 from fscil_jax.data.corruptions import CORRUPTIONS
 from fscil_jax.methods import Calibrated, Rhd, Tlce
 from fscil_jax.models.encoder import Encoder, EncoderSettings
 from fscil_jax.models.networks import NETWORKS
-from fscil_jax.report import published, tables
+from fscil_jax.runner.analyses import ablations, cost
+from fscil_jax.runner.report import published
 from fscil_jax.training.meta import MetaRecipe
 
 replace = dataclasses.replace

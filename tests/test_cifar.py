@@ -7,8 +7,8 @@ import struct
 import numpy as np
 import pytest
 
-from fscil_jax.data import cifar, split_lists
 from fscil_jax.data.protocol import DataSettings, split
+from fscil_jax.data.sources import cifar, split_lists
 from fscil_jax.errors import UserError
 
 RECORDS = np.random.default_rng(0).integers(100, size=(7, 3074), dtype=np.uint8)

@@ -11,6 +11,7 @@ import pytest
 
 import fscil_jax as fscil
 from fscil_jax.data import folders, names
+from fscil_jax.data.sources import folder
 from fscil_jax.errors import UserError
 
 IMAGE = photos.picture((120, 140, 100), 0)
@@ -134,7 +135,7 @@ def test_a_models_classes_settle_what_a_folder_is(tmp_path):
 
 def test_train_is_a_class_among_classes_and_a_part_beside_test(tmp_path):
     tree(tmp_path, "flat/train/red", "flat/blue")
-    assert folders.load(str(tmp_path / "flat"), tmp_path).names == ("blue", "train")
+    assert folder.load(str(tmp_path / "flat"), tmp_path).names == ("blue", "train")
     tree(tmp_path, "parts/train/red", "parts/test/red")
     with pytest.raises(UserError, match=r"not classes; give one: .*parts/train"):
         folders.classes_in(tmp_path / "parts")

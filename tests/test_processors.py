@@ -72,7 +72,7 @@ def test_every_cpu_takes_a_fast_path(monkeypatch, system, machine, flags, precis
         pytest.skip("this is not a CPU")
     monkeypatch.setattr(platform, "system", lambda: system)
     monkeypatch.setattr(platform, "machine", lambda: machine)
-    monkeypatch.setattr(hardware, "_processor", lambda: {"flags": flags})
+    monkeypatch.setattr(hardware.machine, "_processor", lambda: {"flags": flags})
     assert hardware.detect(precision).arithmetic == expected
 
 

@@ -12,11 +12,13 @@ import pytest
 from PIL import Image
 from stand_ins import CUB, stand_in
 
-from fscil_jax import cli, stages
+from fscil_jax import cli
 from fscil_jax.config import Experiment
-from fscil_jax.data import cub, images, sources, split_lists
+from fscil_jax.data import images, sources
 from fscil_jax.data.protocol import DataSettings, split
+from fscil_jax.data.sources import cub, split_lists
 from fscil_jax.errors import UserError
+from fscil_jax.runner import stages
 
 
 def shots_of(dataset, protocol):

@@ -12,13 +12,15 @@ import toy
 from PIL import Image
 from stand_ins import CUB, JPEGS
 
-from fscil_jax import runner, stages
+from fscil_jax import runner
 from fscil_jax.config import Experiment
-from fscil_jax.data import cifar, images, records, sources
+from fscil_jax.data import images, sources
 from fscil_jax.data.protocol import DataSettings, split
+from fscil_jax.data.sources import cifar, records
 from fscil_jax.errors import UserError
 from fscil_jax.methods import Prototype
 from fscil_jax.models.encoder import EncoderSettings
+from fscil_jax.runner import stages
 
 
 def prepare_tfds(folder, name, labels, parts, identity="id", shards=None):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from fscil_jax import hardware, results
+from fscil_jax import hardware
 from fscil_jax.algebra import cosine
 from fscil_jax.api import attention, features, inputs
 from fscil_jax.api.inputs import Inputs, Labelled
@@ -17,6 +17,7 @@ from fscil_jax.errors import require
 from fscil_jax.methods import method_to_dict
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
+from fscil_jax.storage import pretrained
 from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
 
 _AT_ONCE = 64  # Images that are scored together.
@@ -149,9 +150,7 @@ def describe(model: KnowledgeBase) -> dict[str, Any]:
     classes = zip(model.names, model.image_hashes, model.arrivals, strict=True)
     return {
         "format": model.format,
-        "encoders": {
-            name: results.describe_encoder(e.module) for name, e in model.encoders.items()
-        },
+        "encoders": {name: pretrained.describe(e.module) for name, e in model.encoders.items()},
         "method": method_to_dict(model.method),
         "classes": [{"label": n, "images": len(h), "session": s} for n, h, s in classes if n],
     }

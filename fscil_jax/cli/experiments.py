@@ -44,14 +44,15 @@ Run the same command again to resume it. fscil --version prints the version."""
 def run(arguments: list[str]) -> None:
     import jax
 
-    from fscil_jax import cluster, runner
-    from fscil_jax.report import summary
+    from fscil_jax import runner
+    from fscil_jax.hardware import hosts
+    from fscil_jax.runner.report import summary
 
     experiment, values = _parse(arguments)
-    hosts = values.coordinator, values.num_processes, values.process_id, values.detect_cluster
-    with cluster.joined(*hosts), contextlib.ExitStack() as stack:
+    peers = values.coordinator, values.num_processes, values.process_id, values.detect_cluster
+    with hosts.connected(*peers), contextlib.ExitStack() as stack:
         parsing.start_jax()
-        if not cluster.is_first():
+        if not hosts.is_first():
             logging.getLogger("fscil_jax").setLevel(logging.ERROR)
         if values.profile:
             options = jax.profiler.ProfileOptions()
@@ -60,14 +61,15 @@ def run(arguments: list[str]) -> None:
         outcome = runner.run(
             experiment, values.workdir, parsing.data_dir(values), values.tensorboard
         )
-        if cluster.is_first():
+        if hosts.is_first():
             print(summary.for_terminal(outcome))
             parsing.note(f"results.json, report.html and model/ are in {printable(values.workdir)}")
 
 
 def check(arguments: list[str]) -> None:
-    from fscil_jax import results, stages
-    from fscil_jax.report import summary, tables
+    from fscil_jax import tables
+    from fscil_jax.runner import results, stages
+    from fscil_jax.runner.report import summary
 
     experiment, values = _parse(arguments)
     parsing.start_jax()
@@ -85,8 +87,8 @@ def check(arguments: list[str]) -> None:
 
 
 def analyse(arguments: list[str]) -> None:
-    from fscil_jax import analyses
-    from fscil_jax.report import tables
+    from fscil_jax import tables
+    from fscil_jax.runner import analyses
 
     values = _with_format()
     parsing.define_data_dir(values)
@@ -97,7 +99,7 @@ def analyse(arguments: list[str]) -> None:
 
 
 def compare(arguments: list[str]) -> None:
-    from fscil_jax.report import compare
+    from fscil_jax.runner.report import compare
     from fscil_jax.storage import workdir
 
     values = _with_format()

@@ -10,7 +10,7 @@ from fscil_jax.cli import parsing
 from fscil_jax.errors import one_line, printable, require
 
 if TYPE_CHECKING:
-    from fscil_jax.report.tables import Table
+    from fscil_jax.tables import Table
 
 USAGE = """\
 Your own photos. FOLDER has one folder of images per class:
@@ -64,7 +64,7 @@ def remove(arguments: list[str]) -> None:
 
 
 def predict(arguments: list[str]) -> int:
-    from fscil_jax.report import tables
+    from fscil_jax import tables
 
     values = _with_format("csv", top=1)
     flags.DEFINE_float("threshold", None, "The least score that is named.", flag_values=values)
@@ -100,7 +100,7 @@ def predict(arguments: list[str]) -> int:
 
 
 def evaluate(arguments: list[str]) -> None:
-    from fscil_jax.report.tables import Table
+    from fscil_jax.tables import Table
 
     values = _with_format()
     (folder,) = _parse(values, arguments, "FOLDER")
@@ -117,7 +117,7 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def explain(arguments: list[str]) -> None:
-    from fscil_jax.report.tables import Table
+    from fscil_jax.tables import Table
 
     values = _with_format(top=5)
     (name,) = _parse(values, arguments, "CLASS")
@@ -128,7 +128,7 @@ def explain(arguments: list[str]) -> None:
 
 
 def info(arguments: list[str]) -> None:
-    from fscil_jax.report.tables import Table
+    from fscil_jax.tables import Table
 
     values = _with_format()
     _parse(values, arguments)
@@ -175,7 +175,7 @@ def _parse(
 
 
 def _show(values: flags.FlagValues, content: dict[str, Any], *tables: "Table") -> None:
-    from fscil_jax.report.tables import as_text
+    from fscil_jax.tables import as_text
 
     if values.format == "json":
         print(json.dumps(content, indent=2))

@@ -7,16 +7,10 @@ import pathlib
 import re
 from collections.abc import Collection
 
-import numpy as np
-
 from fscil_jax.data import listing, names
-from fscil_jax.data.dataset import Dataset
-from fscil_jax.data.images import Files
 from fscil_jax.errors import UserError, printable, require
-from fscil_jax.paths import expanded
 
 Classes = dict[str, list[str]]  # Each class's paths; names and paths in sorted order.
-TEST_SHARE = 0.2  # Of each class, where a data set has no test images of its own.
 _TEST_FOLDERS = ("test", "val", "valid", "validation")
 _DATE = re.compile(r"(19|20)\d\d(\D.*|[01]\d[0-3]\d(\D.*)?)?")  # Such as 2024 or 2024-05 Rome.
 _MOST_PARTS = 5  # Parts or folds of a data set.
@@ -29,7 +23,7 @@ def classes_in(folder: pathlib.Path, known: Collection[str] = ()) -> Classes:
     """
     require(folder.exists(), f"there is no folder {folder}")
     require(folder.is_dir(), f"{folder} is a file; give a folder that has one folder per class")
-    train, _ = _parts(folder)
+    train, _ = train_and_test(folder)
     require(train == folder, f"{folder} holds parts of a data set, not classes; give one: {train}")
     classes: Classes = {}
     skipped, unknown = [], {}
@@ -102,43 +96,7 @@ def _sub_folders(folder: str, pictures: list[str]) -> tuple[str, set[str]] | Non
     return None if all(map(_DATE.fullmatch, subs)) else (folder, subs)
 
 
-def load(name: str, data_dir: pathlib.Path) -> Dataset:
-    """Returns `<name>/{train,test}/<class>/`, or `<name>/<class>/` with a test set held out."""
-    folder = expanded(name)
-    require(name, "config.data.name=folder: needs a path after the colon")
-    folder = data_dir / folder if not folder.exists() and (data_dir / folder).exists() else folder
-    require(folder.is_dir(), f"there is no folder {folder}")
-    train, test = _parts(folder)
-    classes = classes_in(train)
-    return from_classes(classes, classes_in(test, classes) if test else None)
-
-
-def from_classes(train: Classes, test: Classes | None) -> Dataset:
-    """Returns the training images, then the test images, class by class."""
-    label_of = {name: label for label, name in enumerate(train)}
-    for name in test or ():
-        require(name in train, f"class {name!r} has test images but no training images")
-    parts = [*train.items(), *(test or {}).items()]
-    labels = np.repeat([label_of[name] for name, _ in parts], [len(paths) for _, paths in parts])
-    is_test = np.arange(len(labels)) >= sum(map(len, train.values()))
-    return Dataset(
-        images=Files([path for _, paths in parts for path in paths]),
-        labels=labels.astype(np.int32),
-        is_test=is_test if test else held_out(labels),
-        names=tuple(train),
-    )
-
-
-def held_out(labels: np.ndarray) -> np.ndarray:
-    """Returns the mask of a fixed random test set, with at least one image of each class."""
-    rng, is_test = np.random.default_rng(0), np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        rows = rng.permutation(np.flatnonzero(labels == label))
-        is_test[rows[: max(1, round(TEST_SHARE * len(rows)))]] = True
-    return is_test
-
-
-def _parts(folder: pathlib.Path) -> tuple[pathlib.Path, pathlib.Path | None]:
+def train_and_test(folder: pathlib.Path) -> tuple[pathlib.Path, pathlib.Path | None]:
     """Returns the folders of the training classes and the test classes. A class may be "train"."""
     inside = {e.name.lower(): folder / e.name for e in _folders(folder)}
     test = next((inside[name] for name in _TEST_FOLDERS if name in inside), None)

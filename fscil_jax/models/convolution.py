@@ -13,16 +13,15 @@ In float32 training, both hand their wide 3 x 3 layers to `winograd`.
 import functools
 import math
 from collections.abc import Callable
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from fscil_jax.hardware.arithmetic import Path
 from fscil_jax.models import winograd
 
-Path = Literal["xla", "onednn", "matmul"]
 Maps = Float[Array, "n height width channels"]
 Kernel = Float[Array, "taps taps channels filters"]
 Padding = tuple[tuple[int, int], tuple[int, int]]
@@ -127,8 +126,8 @@ def _matmul_kernel_gradient(x: Maps, dy: Maps, taps: int, stride: int) -> Kernel
         return jnp.concatenate(_taps(x.transpose(3, 0, 1, 2), 2, taps, stride, (half, half)))
 
     def shift_columns(dy: Maps) -> Maps:
-        spread = (0, (x.shape[2] - 1) % stride, stride - 1)
-        dy = lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), (0, 0, 0), spread, (0, 0, 0)])
+        gaps = (0, (x.shape[2] - 1) % stride, stride - 1)
+        dy = lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), (0, 0, 0), gaps, (0, 0, 0)])
         return jnp.concatenate(_taps(dy, 2, taps, 1, (half, half))[::-1], -1)
 
     def gradient(x: Maps, dy: Maps) -> Array:

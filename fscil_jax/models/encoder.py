@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fscil_jax.algebra import cosine, per_channel
 from fscil_jax.errors import require, require_choice, require_range
+from fscil_jax.hardware.arithmetic import Arithmetic
 from fscil_jax.models import views
-from fscil_jax.models.layers import Arithmetic
 from fscil_jax.models.networks import NETWORKS, Published
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.models.views import STACK, Pixels

@@ -1,21 +1,14 @@
 """The layers that convolutional encoders are made of."""
 
 import functools
-from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from fscil_jax.algebra import per_channel
-from fscil_jax.models.convolution import Maps, Path, convolve
-
-
-class Arithmetic(NamedTuple):
-    """How activations are computed. Parameters are float32 and do not depend on it."""
-
-    dtype: str = "float32"
-    convolution: Path = "xla"
+from fscil_jax.hardware.arithmetic import Arithmetic
+from fscil_jax.models.convolution import Maps, convolve
 
 
 class ConvNorm(nn.Module):

@@ -5,8 +5,9 @@ import functools
 import flax.linen as nn
 from jaxtyping import Array, Float
 
+from fscil_jax.hardware.arithmetic import Arithmetic
 from fscil_jax.models.convolution import Maps
-from fscil_jax.models.layers import Arithmetic, ConvNorm, Staged, max_pool
+from fscil_jax.models.layers import ConvNorm, Staged, max_pool
 
 
 class Block(nn.Module):

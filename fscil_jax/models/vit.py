@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from fscil_jax.hardware.arithmetic import Arithmetic
 from fscil_jax.models.convolution import Maps
-from fscil_jax.models.layers import Arithmetic
 
 Tokens = Float[Array, "n tokens d"]
 _EARLIER = 3  # Blocks before the last whose class token is a view.

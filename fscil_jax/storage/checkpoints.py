@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from etils import epath
 
-from fscil_jax import cluster
 from fscil_jax.errors import UserError
+from fscil_jax.hardware import hosts
 from fscil_jax.paths import PathLike, as_path
 from fscil_jax.storage import arrays
 from fscil_jax.storage.arrays import Tree
@@ -76,7 +76,7 @@ def cached(path: epath.Path, compute: Callable[[], Tree]) -> Tree:
     """
     if not path.exists():
         tree = compute()
-        cluster.once(lambda: save(path, tree))
+        hosts.once(lambda: save(path, tree))
     return load(path)[0]
 
 

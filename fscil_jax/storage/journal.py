@@ -8,8 +8,8 @@ from typing import Any
 
 from etils import epath
 
-from fscil_jax import cluster
 from fscil_jax.errors import require
+from fscil_jax.hardware import hosts
 
 Log = Callable[[str, list[dict[str, Any]]], None]  # Takes a stage's name and its new rows.
 
@@ -27,7 +27,7 @@ def require_tensorboard() -> None:
 @contextlib.contextmanager
 def start(folder: epath.Path, tensorboard: bool) -> Iterator[Log]:
     """Yields an empty log. Every stage logs its whole history, so resuming repeats no line."""
-    if not cluster.is_first():
+    if not hosts.is_first():
         yield discard
         return
     (folder / "metrics.jsonl").write_text("")

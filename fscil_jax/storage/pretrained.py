@@ -1,6 +1,7 @@
 """Pretrained weights, from the Hugging Face Hub or a local folder."""
 
 import pathlib
+from typing import Any
 
 import jax
 import safetensors.numpy
@@ -32,6 +33,12 @@ def initial_variables(module: Encoder, seed: int) -> Variables:
     variables = {collection: {"network": tree} for collection, tree in loaded.items()}
     variables["params"] |= jax.device_get(jax.jit(without_network)(key))
     return variables
+
+
+def describe(module: Encoder) -> dict[str, Any]:
+    """Returns the network, its input size, and the source of any pretrained weights."""
+    settings, size = module.settings, module.preprocessing.size
+    return {"network": settings.network, "size": size, "weights": origin(settings)}
 
 
 def origin(settings: EncoderSettings) -> str | None:

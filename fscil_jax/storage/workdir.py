@@ -12,8 +12,9 @@ import filelock
 import numpy as np
 from etils import epath
 
-from fscil_jax import cluster, progress
+from fscil_jax import progress
 from fscil_jax.errors import UserError, printable, require
+from fscil_jax.hardware import hosts
 from fscil_jax.paths import PathLike, as_path
 from fscil_jax.storage import locks
 
@@ -124,7 +125,7 @@ def claim(folder: PathLike, config: dict[str, Any], data_sha256: str) -> Iterato
                 archive.rmdir()
 
     with contextlib.ExitStack() as held:
-        cluster.once(take)
+        hosts.once(take)
         yield Workdir(path)
 
 

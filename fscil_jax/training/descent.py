@@ -11,8 +11,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from fscil_jax.algebra import spread
 from fscil_jax.errors import require, require_choice, require_range
+from fscil_jax.hardware.sharding import sharded
 from fscil_jax.models.encoder import Encoder, Variables
 from fscil_jax.training.augment import Images, scale_and_flip
 from fscil_jax.training.muon import muon
@@ -115,7 +115,7 @@ def encoder_task(
 
     def step(state: TrainState, data: PyTree, inputs: PyTree) -> tuple[TrainState, Metrics]:
         number, labels, given = inputs
-        pixels = spread(data[given] if on_device else given[: len(labels)])
+        pixels = sharded(data[given] if on_device else given[: len(labels)])
         keys = jax.random.split(jax.random.fold_in(augment_key, number), len(labels) + 1)
         batch = Batch(keys[0], jax.vmap(crop)(keys[1:], pixels.astype(jnp.float32)), labels)
         (loss, statistics), direction = gradients(state.variables, batch)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from fscil_jax.algebra import spread, unit
+from fscil_jax.algebra import unit
+from fscil_jax.hardware.sharding import sharded
 from fscil_jax.training.task import Metrics, Task, TrainState, descend
 
 # The loss of one episode, from parameters, data, a key that all episodes of the step share, and
@@ -65,7 +66,7 @@ def mean_loss(
     loss: EpisodeLoss, params: PyTree, data: PyTree, step_key: PRNGKeyArray, keys: PRNGKeyArray
 ) -> Array:
     """Returns the mean loss of one episode per key."""
-    return jax.vmap(loss, (None, None, None, 0))(params, data, step_key, spread(keys)).mean()
+    return jax.vmap(loss, (None, None, None, 0))(params, data, step_key, sharded(keys)).mean()
 
 
 def episodic_task(

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from fscil_jax.algebra import spread
 from fscil_jax.errors import require, require_range
+from fscil_jax.hardware.sharding import sharded
 from fscil_jax.models.encoder import Encoder, Variables
 from fscil_jax.models.memory import SoftabsMemory
 from fscil_jax.training.descent import Batch, Descent, encoder_task
@@ -69,7 +69,7 @@ def attention_loss(attention: Float[Array, "n c"], labels: Int[Array, " n"]) -> 
 def in_groups(x: Array, most: int) -> Array:
     """Returns the rows in the fewest equal groups of at most `most`."""
     size = next(n for n in range(most, 0, -1) if len(x) % n == 0)
-    return spread(x.reshape(-1, size, *x.shape[1:]), axis=1)
+    return sharded(x.reshape(-1, size, *x.shape[1:]), axis=1)
 
 
 def meta_task(

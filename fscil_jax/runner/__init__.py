@@ -10,13 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from fscil_jax import cluster, hardware, metrics, progress, results, stages
+from fscil_jax import hardware, metrics, progress
 from fscil_jax.config import Experiment
+from fscil_jax.hardware import hosts
 from fscil_jax.methods.table import State
 from fscil_jax.paths import PathLike
-from fscil_jax.report import page
-from fscil_jax.stages import Encoders, Features, Run
-from fscil_jax.storage import journal, knowledge_base, workdir
+from fscil_jax.runner import results, stages
+from fscil_jax.runner.report import page
+from fscil_jax.runner.stages import Encoders, Features, Run
+from fscil_jax.storage import journal, knowledge_base, pretrained, workdir
 from fscil_jax.storage.knowledge_base import KnowledgeBase
 
 
@@ -41,12 +43,12 @@ def run(
         outcome = {
             "methods": methods,
             "split": results.describe_split(*data, experiment.data),
-            "encoders": {name: results.describe_encoder(e.module) for name, e in encoders.items()},
+            "encoders": {name: pretrained.describe(e.module) for name, e in encoders.items()},
             "seconds": {name: round(seconds, 2) for name, seconds in measured.seconds.items()},
             "memory": results.describe_memory(measured),
             "environment": hardware.describe(this.hardware),
         }
-        cluster.once(lambda: _write(this, encoders, features, last, outcome))
+        hosts.once(lambda: _write(this, encoders, features, last, outcome))
     return outcome
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fscil_jax.data import cache, cifar, cub, folders
+from fscil_jax.data import cache
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.images import Files
-from fscil_jax.data.records import Records
+from fscil_jax.data.sources import cifar, cub, folder
+from fscil_jax.data.sources.records import Records
 from fscil_jax.errors import UserError, require
 from fscil_jax.paths import expanded
 
@@ -55,7 +56,7 @@ def load(name: str, data_dir: pathlib.Path) -> Dataset:
     version = "-".join(records[part].version() for part in parts)
     if info.name == "caltech_birds2011":
         return cub.arrange(names, fetch, is_test, data_dir, version)
-    is_test = is_test if is_test.any() else folders.held_out(labels)
+    is_test = is_test if is_test.any() else folder.held_out(labels)
     classes = tuple(info.features[label_key].names)
     dataset = Dataset(Files(names, fetch, version), labels, is_test, classes)
     return cifar.as_standard(dataset, data_dir) if info.name == "cifar100" else dataset

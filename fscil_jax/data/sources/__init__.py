@@ -3,8 +3,9 @@
 import pathlib
 from collections.abc import Callable
 
-from fscil_jax.data import cifar, cub, folders, glyphs, imagenet, mini_imagenet, tfds
+from fscil_jax.data import glyphs
 from fscil_jax.data.dataset import Dataset
+from fscil_jax.data.sources import cifar, cub, folder, imagenet, mini_imagenet, tfds
 from fscil_jax.errors import require_choice
 
 SOURCES: dict[str, Callable[[pathlib.Path], Dataset]] = {
@@ -14,7 +15,7 @@ SOURCES: dict[str, Callable[[pathlib.Path], Dataset]] = {
     "imagenet": imagenet.load,
     "glyphs": glyphs.load,
 }
-_FAMILIES = {"folder": folders.load, "tfds": tfds.load}
+_FAMILIES = {"folder": folder.load, "tfds": tfds.load}
 
 
 def load(name: str, data_dir: pathlib.Path) -> Dataset:

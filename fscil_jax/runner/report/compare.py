@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fscil_jax.report import published, summary
-from fscil_jax.report.tables import RENDERERS, Table, as_csv
+from fscil_jax.runner.report import published, summary
 from fscil_jax.storage.workdir import Finished, fingerprint
+from fscil_jax.tables import RENDERERS, Table, as_csv
 
 _COLUMNS = ("First", "Last", "Average", "Base", "Novel", "Harmonic")
 Figures = list[tuple[float, float | None]]  # Each column's mean, and its deviation over seeds.
@@ -35,7 +35,9 @@ def render(runs: Sequence[Finished], style: str) -> str:
         return as_csv(Table("", header, rows))
 
     def table(title: str) -> Table:
-        rows = [[*row, *(summary.spread(*f) for f in fs)] for row, fs in _rows(protocols[title])]
+        rows = [
+            [*row, *(summary.with_deviation(*f) for f in fs)] for row, fs in _rows(protocols[title])
+        ]
         return Table(title, [*names, *_COLUMNS], rows)
 
     return "\n\n".join(RENDERERS[style](table(title)) for title in protocols)

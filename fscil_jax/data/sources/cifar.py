@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fscil_jax.data import split_lists
 from fscil_jax.data.dataset import Dataset, Standard
-from fscil_jax.data.download import download
+from fscil_jax.data.sources import split_lists
+from fscil_jax.data.sources.download import download
 from fscil_jax.errors import UserError, require
 from fscil_jax.models.preprocessing import Preprocessing
 

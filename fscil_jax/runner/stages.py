@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from fscil_jax import __version__, cluster, embedding, hardware, progress, sessions, trainer
+from fscil_jax import __version__, embedding, hardware, progress, sessions, trainer
 from fscil_jax.config import STAGES, Experiment
 from fscil_jax.data import cache, images
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import Protocol
+from fscil_jax.hardware import hosts
 from fscil_jax.methods import method_to_dict
 from fscil_jax.methods.method import Base, Method
 from fscil_jax.methods.table import State
@@ -71,7 +72,7 @@ def read_data(experiment: Experiment, data_dir: pathlib.Path) -> Data:
     if len(missing) and isinstance(dataset.images, images.Files):
         progress.log.info("checking %d images", len(missing))
     digests[missing] = images.digests(dataset.images, missing)
-    digests = cluster.gathered(digests).max(0)
+    digests = hosts.gathered(digests).max(0)
     if version and len(missing):
         cache.save(name, digests)
     images.require_readable(dataset.images, np.sort(split.rows[~digests[split.rows].any(1)]))

@@ -7,9 +7,9 @@ import pathlib
 
 import numpy as np
 
-from fscil_jax.data import split_lists
 from fscil_jax.data.dataset import Dataset, Standard
 from fscil_jax.data.images import Files
+from fscil_jax.data.sources import split_lists
 from fscil_jax.errors import require
 from fscil_jax.models.preprocessing import Preprocessing
 

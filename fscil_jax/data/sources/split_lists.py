@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fscil_jax.data.download import download
+from fscil_jax.data.sources.download import download
 from fscil_jax.errors import require
 
 URL = (

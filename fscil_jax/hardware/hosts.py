@@ -23,7 +23,7 @@ HEARTBEAT = 60  # Seconds of silence after which a host counts as dead.
 
 
 @contextlib.contextmanager
-def joined(
+def connected(
     coordinator: str | None, processes: int | None, process: int | None, detect: bool
 ) -> Iterator[None]:
     """Connects this process to the others. JAX looks for SLURM or a TPU pod only with `detect`.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fscil_jax.metrics import commonest_confusions
-from fscil_jax.report import published, summary
-from fscil_jax.report.tables import Table, as_html
+from fscil_jax.runner.report import published, summary
+from fscil_jax.tables import Table, as_html
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 56em; margin: 2em auto; padding: 0 1em;
@@ -30,7 +30,7 @@ def render(
     names: Sequence[str],
 ) -> str:
     """Returns the page. `confusion` counts `method`'s predictions in the last session."""
-    from fscil_jax.report import plots  # Matplotlib is slow to import.
+    from fscil_jax.runner.report import plots  # Matplotlib is slow to import.
 
     methods, papers = results["methods"], published.matching(results)
     first = methods[method]["sessions"][0]

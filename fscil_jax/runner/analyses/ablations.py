@@ -4,11 +4,11 @@ import dataclasses
 import functools
 from typing import Any
 
-from fscil_jax.analyses.study import Study
 from fscil_jax.methods import BiAG, Calibrated, Imprint, LiteralBiAG, Prototype, Rhd, Tlce
 from fscil_jax.methods.generative import Generative
 from fscil_jax.methods.method import Method
-from fscil_jax.report.tables import Table
+from fscil_jax.runner.analyses.study import Study
+from fscil_jax.tables import Table
 
 _ALL = {"wpaa": True, "wsa": True, "scm": True, "linear_scm": False}
 _ARCHITECTURES: dict[str, dict[str, Any]] = {
@@ -22,7 +22,7 @@ _ARCHITECTURES: dict[str, dict[str, Any]] = {
 
 def modules(study: Study) -> list[Table]:
     """Returns BiAG's Table X and Figure 4, for each form of BiAG that the run has."""
-    from fscil_jax.report import plots  # Matplotlib is slow to import.
+    from fscil_jax.runner.report import plots  # Matplotlib is slow to import.
 
     study.first(Generative)  # type: ignore[type-abstract]
     tables, kinds = [], {type(method) for method in study.run.experiment.methods.values()}

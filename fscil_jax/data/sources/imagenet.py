@@ -4,6 +4,7 @@ import pathlib
 
 from fscil_jax.data import folders
 from fscil_jax.data.dataset import Dataset
+from fscil_jax.data.sources import folder
 from fscil_jax.errors import require
 from fscil_jax.models.preprocessing import Preprocessing
 
@@ -16,5 +17,5 @@ def load(data_dir: pathlib.Path) -> Dataset:
         f"ImageNet is not downloaded for you, because of its terms; put train/<class>/ and "
         f"val/<class>/ in {root}",
     )
-    dataset = folders.from_classes(*(folders.classes_in(root / part) for part in ("train", "val")))
+    dataset = folder.from_classes(*(folders.classes_in(root / part) for part in ("train", "val")))
     return dataset._replace(preprocessing=Preprocessing(224, 256))

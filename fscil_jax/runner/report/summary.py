@@ -5,8 +5,8 @@ from typing import Any
 
 from fscil_jax.errors import printable
 from fscil_jax.metrics import Accuracies
-from fscil_jax.report.published import Published
-from fscil_jax.report.tables import Table, as_text
+from fscil_jax.runner.report.published import PaperRow
+from fscil_jax.tables import Table, as_text
 
 Results = dict[str, Any]
 
@@ -24,7 +24,7 @@ def split_line(split: dict[str, Any]) -> str:
     return line
 
 
-def spread(mean: float | None, deviation: float | None) -> str | float | None:
+def with_deviation(mean: float | None, deviation: float | None) -> str | float | None:
     """Returns a cell of a mean and its deviation."""
     return mean if mean is None or deviation is None else f"{mean:.2f} ± {deviation:.2f}"
 
@@ -36,7 +36,8 @@ def methods_table(results: Results, title: str = "Measured, per cent") -> Table:
         (first, *_, last), draws = method["sessions"], method["draws"]
         own = first["accuracy"], method["last"], method["average"]
         drawn = [
-            spread(draws[f"{key}_mean"], draws[f"{key}_std"]) for key in ("last", "last_novel")
+            with_deviation(draws[f"{key}_mean"], draws[f"{key}_std"])
+            for key in ("last", "last_novel")
         ]
         rows.append([name, *own, last["base"], last["novel"], last["harmonic"], *drawn])
     over = [f"{key}, {draws['count']} draws" for key in ("Last", "Novel")]
@@ -44,7 +45,7 @@ def methods_table(results: Results, title: str = "Measured, per cent") -> Table:
     return Table(title, header, rows)
 
 
-def published_table(papers: Sequence[Published]) -> Table:
+def published_table(papers: Sequence[PaperRow]) -> Table:
     """Returns the papers' own figures."""
     ends = [(p.sessions[0], p.sessions[-1]) if p.sessions else (None, None) for p in papers]
     rows = [[p.name, *end, p.average] for p, end in zip(papers, ends, strict=True)]

@@ -3,13 +3,14 @@
 import pathlib
 from collections.abc import Callable
 
-from fscil_jax import config, stages
-from fscil_jax.analyses import ablations, cost, geometry, robustness
-from fscil_jax.analyses.study import Study
+from fscil_jax import config
 from fscil_jax.errors import require, require_choice
 from fscil_jax.paths import PathLike
-from fscil_jax.report.tables import Table, as_csv
+from fscil_jax.runner import stages
+from fscil_jax.runner.analyses import ablations, cost, geometry, robustness
+from fscil_jax.runner.analyses.study import Study
 from fscil_jax.storage import workdir
+from fscil_jax.tables import Table, as_csv
 
 ANALYSES: dict[str, Callable[[Study], list[Table]]] = {
     "modules": ablations.modules,

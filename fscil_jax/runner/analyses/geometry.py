@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fscil_jax import stages
 from fscil_jax.algebra import cosine, unit
-from fscil_jax.analyses.study import Study
 from fscil_jax.errors import require
 from fscil_jax.methods import table
 from fscil_jax.models.memory import activated
-from fscil_jax.report.tables import Table
+from fscil_jax.runner import stages
+from fscil_jax.runner.analyses.study import Study
+from fscil_jax.tables import Table
 
 
 def orthogonality(study: Study) -> list[Table]:
@@ -49,7 +49,7 @@ def tsne(study: Study) -> list[Table]:
     """Draws test images of five base and five new classes, with their weights (BiAG's Figure 5)."""
     from sklearn import manifold  # Both are slow to import.
 
-    from fscil_jax.report import plots
+    from fscil_jax.runner.report import plots
 
     (name, method), split = study.main, study.run.data.split
     state, base = study.last_state(name, method), split.base_classes

@@ -8,9 +8,7 @@ import numpy as np
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import DataSettings, Protocol
 from fscil_jax.metrics import Accuracies
-from fscil_jax.models.encoder import Encoder
 from fscil_jax.progress import Meter
-from fscil_jax.storage import pretrained
 
 
 def describe_method(accuracies: Accuracies, split: Protocol) -> dict[str, Any]:
@@ -52,16 +50,6 @@ def describe_split(
         "pool_images": len(split.pool.rows),
         "test_images": len(split.test.rows),
         "overlap": split.overlap(digests),
-    }
-
-
-def describe_encoder(module: Encoder) -> dict[str, Any]:
-    """Returns the network, its input size, and the source of any pretrained weights."""
-    weights = pretrained.origin(module.settings)
-    return {
-        "network": module.settings.network,
-        "size": module.preprocessing.size,
-        "weights": weights,
     }
 
 

@@ -12,13 +12,13 @@ from matplotlib import colors, ticker
 from matplotlib.figure import Figure
 
 from fscil_jax.errors import printable
-from fscil_jax.report.published import Published
+from fscil_jax.runner.report.published import PaperRow
 
 Methods = dict[str, dict[str, Any]]  # The "methods" of `results.json`.
 _COLOURS = matplotlib.colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
 
 
-def sessions(methods: Methods, published: Sequence[Published] = ()) -> str:
+def sessions(methods: Methods, published: Sequence[PaperRow] = ()) -> str:
     """Returns each method's accuracy by session, over a band of the draws' deviation."""
     figure, (axes,) = _figure(1, (8, 4.2))
     for (name, method), colour in zip(methods.items(), itertools.cycle(_COLOURS), strict=False):

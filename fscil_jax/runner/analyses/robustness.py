@@ -5,10 +5,10 @@ import functools
 import jax
 import numpy as np
 
-from fscil_jax import stages
-from fscil_jax.analyses.study import Study
 from fscil_jax.data.corruptions import CORRUPTIONS
-from fscil_jax.report.tables import Table
+from fscil_jax.runner import stages
+from fscil_jax.runner.analyses.study import Study
+from fscil_jax.tables import Table
 
 
 def noise(study: Study) -> list[Table]:

@@ -1,0 +1,73 @@
+"""What this machine has, and which arithmetic is fastest on it."""
+
+import contextlib
+import os
+import pathlib
+import platform
+from importlib import metadata
+from typing import Any
+
+import jax
+import platformdirs
+
+from fscil_jax import __version__
+from fscil_jax.hardware.arithmetic import Arithmetic, Path
+from fscil_jax.hardware.mesh import Hardware
+
+PRECISIONS = ("auto", "float32")
+
+
+def detect(precision: str = "auto") -> Hardware:
+    """Returns the fastest convolution here: in bfloat16 if the hardware has it, else float32."""
+    device = jax.local_devices()[0]
+    path: Path = "xla"
+    if device.platform == "cpu":
+        has_bfloat16 = "avx512_bf16" in _processor().get("flags", "")
+        # XLA's oneDNN kernels are known to work only there. Matrix products are fast everywhere.
+        is_linux_x86 = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+        path = "onednn" if is_linux_x86 and jax.__version_info__ >= (0, 11) else "matmul"
+    else:  # NVIDIA's cards multiply bfloat16 from compute capability 8 on.
+        major = str(getattr(device, "compute_capability", "8")).partition(".")[0]
+        has_bfloat16 = not major.isdigit() or int(major) >= 8
+    dtype = "bfloat16" if has_bfloat16 and precision == "auto" else "float32"
+    return Hardware(Arithmetic(dtype, path))
+
+
+def exact_products() -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which accelerators do not round float32 matrices to multiply them."""
+    return jax.default_matmul_precision("highest")
+
+
+def configure() -> None:
+    """Switches on JAX's persistent compilation cache, unless the user has set one up.
+
+    Importing the package changes no JAX setting; the launchers call this, and so can any program.
+    """
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        folder = platformdirs.user_cache_path("fscil-jax") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def describe(hardware: Hardware) -> dict[str, Any]:
+    """Returns the hardware and versions that a figure was measured with."""
+    libraries = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+    return {
+        "device": jax.local_devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "hosts": jax.process_count(),
+        "processor": _processor().get("model name", platform.machine()),
+        "cores": os.cpu_count(),
+        **hardware.arithmetic._asdict(),
+        "python": platform.python_version(),
+        "fscil_jax": __version__,
+        **{name: metadata.version(name) for name in libraries},
+    }
+
+
+def _processor() -> dict[str, str]:
+    """Returns Linux's description of the processor; other systems use the portable path."""
+    if platform.system() != "Linux":
+        return {}
+    lines = pathlib.Path("/proc/cpuinfo").read_text().splitlines()
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
