@@ -17,11 +17,11 @@ from fscil_jax.methods.method import Base
 from fscil_jax.methods.table import State
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.preprocessing import Preprocessing
-from fscil_jax.runner import stages
-from fscil_jax.sessions import Features
+from fscil_jax.sessions import Features, run_draws
 from fscil_jax.training.supervised import Recipe, supervised_task
 from fscil_jax.training.task import Task
 
+RUN_DRAWS = jax.jit(run_draws, static_argnums=0)
 Spec = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
@@ -108,7 +108,7 @@ def sessions(spec: Spec, arrays: Arrays) -> Job:
 
     def run(embed: Callable[..., Any], shots: np.ndarray, test: np.ndarray) -> Any:
         features = Features(embed(arrays["pool"])["last"], embed(test)["last"], labels[: len(test)])
-        return exactly(stages.run_draws)(BiAG(), state, features, shots)
+        return exactly(RUN_DRAWS)(BiAG(), state, features, shots)
 
     shots = np.arange(200).reshape(1, 8, 5, 5)
 
@@ -124,7 +124,7 @@ def draws(spec: Spec, arrays: Arrays) -> Job:
     state, features = _state(arrays), arrays["features"]
     inputs = Features(features[:20_000], features[20_000:], np.arange(100).repeat(100))
     shots = np.random.default_rng(0).integers(20_000, size=(101, 8, 5, 5))
-    return Job(lambda: exactly(stages.run_draws)(BiAG(), state, inputs, shots), list)
+    return Job(lambda: exactly(RUN_DRAWS)(BiAG(), state, inputs, shots), list)
 
 
 def _tree(arrays: Arrays, prefix: str) -> dict[str, Any]:

@@ -3,34 +3,31 @@
 Each setting is defined once, with its default, beside the code that reads it.
 """
 
+import contextlib
 import dataclasses
 import functools
 import pathlib
 import re
 import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-import jax
 from ml_collections import ConfigDict
 
+from fscil_jax import kinds
 from fscil_jax.data import sources
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import DataSettings, Protocol, split
 from fscil_jax.errors import UserError, require, require_choice, require_range
 from fscil_jax.hardware import PRECISIONS
-from fscil_jax.methods import METHODS, method_from_dict, method_to_dict
-from fscil_jax.methods.method import Method, locate
-from fscil_jax.models.encoder import EncoderSettings
-from fscil_jax.training.meta import MetaRecipe, check_classes, meta_task
-from fscil_jax.training.supervised import Recipe, supervised_task
-from fscil_jax.training.task import Task
+from fscil_jax.methods import KINDS, METHODS, method_to_dict
+from fscil_jax.methods.method import Method
+from fscil_jax.models.encoder import Encoder, EncoderSettings
+from fscil_jax.models.networks import NETWORKS
+from fscil_jax.training import RECIPES, BaseRecipe, MetaRecipe, Recipe
 
-# Each training stage's task, and the field of `Experiment` that holds its recipe.
-STAGES: dict[str, tuple[Callable[..., Task], str]] = {
-    "supervised": (supervised_task, "train"),
-    "meta": (meta_task, "meta"),
-}
+# Two training stages have their recipe in a field of `Experiment`, and the others in `recipes`.
+_FIELDS = {"supervised": "train", "meta": "meta"}
 T = TypeVar("T")
 
 
@@ -39,8 +36,8 @@ class Experiment:
     """A protocol, named encoders and named methods."""
 
     data: DataSettings = DataSettings()
-    train: Recipe = Recipe()
-    meta: MetaRecipe = MetaRecipe()
+    train: BaseRecipe = Recipe()
+    meta: BaseRecipe = MetaRecipe()
     encoders: Mapping[str, EncoderSettings] = dataclasses.field(
         default_factory=lambda: {"main": EncoderSettings()}
     )
@@ -51,6 +48,8 @@ class Experiment:
     seed: int = 0  # Of training and of the draws.
     draws: int = 100  # Random draws of the shots, beside the split's own.
     precision: str = "auto"  # Of encoders: bfloat16 where the hardware has it, or "float32".
+    # Further training stages, by the names that an encoder's `stages` lists.
+    recipes: Mapping[str, BaseRecipe] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_range(self, "seed", low=0, high=2**31 - 1)
@@ -59,40 +58,57 @@ class Experiment:
         require_choice("method", self.method, self.methods)
         require("prototype" in self.methods, "methods must include prototype, the baseline")
         require(self.encoders, "encoders must not be empty")
-        for name in (*self.encoders, *self.methods):
+        for name in (*self.encoders, *self.methods, *self.recipes):
             require(re.fullmatch(r"\w+", name), f"names are letters, digits and _, not {name!r}")
+        for stage, field in _FIELDS.items():
+            require(stage not in self.recipes, f"recipes.{stage} must be given as config.{field}")
         for name, encoder in self.encoders.items():
-            for stage in encoder.stages:
-                require_choice(f"encoders.{name}.stages", stage, STAGES)
+            with _under(f"encoders.{name}"):
+                encoder.check()
+                for stage in encoder.stages:
+                    require_choice("stages", stage, [*_FIELDS, *self.recipes])
         for name, method in self.methods.items():
-            for owner, view in map(self.locate, jax.tree.leaves(method.views)):
+            for owner, views in method.views_by_encoder(self.encoders).items():
                 require_choice(f"methods.{name}.view's encoder", owner, self.encoders)
-                self.encoders[owner].require_view(f"methods.{name}.view", view)
+                encoder = self.encoders[owner]
+                for view in views:
+                    network = NETWORKS[encoder.network].module
+                    encoder.require_view(f"methods.{name}.view", view, network)
 
     def prepare(self, data_dir: pathlib.Path) -> tuple[Dataset, Protocol]:
-        """Returns the checked data set and its protocol."""
+        """Returns the data set and its protocol, after checking that every stage can run on it."""
         dataset = sources.load(self.data.name, data_dir)
         protocol = split(dataset, self.data)
-        for encoder in self.encoders.values():
-            encoder.preprocessing(dataset.preprocessing)
-            if "meta" in encoder.stages:
-                check_classes(self.meta, protocol.base.labels, protocol.names)
+        for settings in self.encoders.values():
+            preprocessing = settings.preprocessing(dataset.preprocessing)
+            encoder = Encoder(settings, preprocessing, protocol.base_classes)
+            for stage in settings.stages:
+                with _under("config." + _FIELDS.get(stage, f"recipes.{stage}")):
+                    self.recipe(stage).check(encoder, protocol.base.labels, protocol.names)
         return dataset, protocol
 
-    def with_views(self, name: str) -> EncoderSettings:
-        """Returns an encoder's settings, with the views that methods read among its own."""
-        read = [self.locate(v) for m in self.methods.values() for v in jax.tree.leaves(m.views)]
-        views = {*self.encoders[name].views, *(view for owner, view in read if owner == name)}
-        return dataclasses.replace(self.encoders[name], views=tuple(sorted(views)))
+    def recipe(self, stage: str) -> BaseRecipe:
+        """Returns the recipe of a training stage."""
+        return getattr(self, _FIELDS[stage]) if stage in _FIELDS else self.recipes[stage]
 
-    def locate(self, view: str) -> tuple[str, str]:
-        """Returns the encoder that a method's view belongs to, and its name there."""
-        return locate(view, self.encoders)
+    def seed_of(self, encoder: str) -> int:
+        """Returns the seed that an encoder starts and trains from."""
+        return (self.seed + self.encoders[encoder].seed) % 2**31
+
+    def views_of(self, encoder: str) -> list[str]:
+        """Returns the views that an encoder keeps: its own, and those that methods read."""
+        read = [m.views_by_encoder(self.encoders).get(encoder, []) for m in self.methods.values()]
+        return [view for views in (self.encoders[encoder].views, *read) for view in views]
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the settings as nested dictionaries."""
-        methods = {name: method_to_dict(method) for name, method in self.methods.items()}
-        return {**dataclasses.asdict(self), "methods": methods}
+        recipe = functools.partial(kinds.to_dict, kinds=RECIPES, table="RECIPES")
+        return {
+            **dataclasses.asdict(self),
+            **{field: recipe(getattr(self, field)) for field in _FIELDS.values()},
+            "recipes": {name: recipe(value) for name, value in self.recipes.items()},
+            "methods": {name: method_to_dict(method) for name, method in self.methods.items()},
+        }
 
     def to_config(self) -> ConfigDict:
         """Returns what an experiment file's `get_config` returns."""
@@ -104,7 +120,8 @@ def load(path: pathlib.Path | str) -> ConfigDict:
     try:
         config = runpy.run_path(str(path)).get("get_config", lambda: None)()
     except Exception as error:  # The file is the user's own code.
-        raise UserError(f"cannot load {path}: {type(error).__name__}: {error}") from error
+        kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+        raise UserError(f"cannot load {path}: {kind}{error}") from error
     require(
         isinstance(config, ConfigDict) and set(config) >= set(Experiment().to_dict()),
         f"{path} must define get_config(), which returns Experiment(...).to_config()",
@@ -126,28 +143,37 @@ def from_config(config: ConfigDict) -> Experiment:
 
 def from_dict(settings: dict[str, Any]) -> Experiment:
     """The inverse of `Experiment.to_dict`."""
-    fields = dict(settings)
+    fields = {"recipes": {}, **settings}
 
-    def section(path: str, build: Callable[..., T], fields: dict[str, Any]) -> T:
+    def section(path: str, build: Callable[..., T], given: dict[str, Any]) -> T:
         try:
-            return build(**fields)
-        except UserError as error:
-            raise UserError(f"{path}.{error}") from error
+            with _under(path):
+                return build(**given)
         except TypeError as error:  # An experiment file assigned a setting that does not exist.
             raise UserError(f"{path}: {error}") from error
 
-    def named(key: str, build: Callable[..., T]) -> dict[str, T]:
-        return {n: section(f"config.{key}.{n}", build, f) for n, f in fields.pop(key).items()}
+    def recipe(**given: Any) -> BaseRecipe:
+        return kinds.from_dict(given, RECIPES)
 
-    experiment = functools.partial(
-        Experiment,
-        data=section("config.data", DataSettings, fields.pop("data")),
-        train=section("config.train", Recipe, fields.pop("train")),
-        meta=section("config.meta", MetaRecipe, fields.pop("meta")),
-        encoders=named("encoders", EncoderSettings),
-        methods=named("methods", lambda **settings: method_from_dict(settings)),
-    )
-    return section("config", experiment, fields)
+    def method(**given: Any) -> Method:
+        return kinds.from_dict(given, KINDS)
+
+    fields["data"] = section("config.data", DataSettings, fields["data"])
+    for kind, key in _FIELDS.items():
+        fields[key] = section(f"config.{key}", recipe, {"kind": kind, **fields[key]})
+    builders: dict[str, Any] = {"recipes": recipe, "encoders": EncoderSettings, "methods": method}
+    for key, build in builders.items():
+        fields[key] = {n: section(f"config.{key}.{n}", build, f) for n, f in fields[key].items()}
+    return section("config", Experiment, fields)
+
+
+@contextlib.contextmanager
+def _under(path: str) -> Iterator[None]:
+    """Puts the path of a group of settings before an error, which starts with a setting's name."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}.{error}") from error
 
 
 def _ordered(fields: dict[str, Any]) -> ConfigDict:

@@ -1,17 +1,23 @@
-"""The incremental sessions: a scan over sessions, vmapped over draws of the shots."""
+"""The incremental sessions: a scan over sessions, vmapped over draws of the shots.
 
+The result is always that of a plain loop over `Method.add` and `Method.score`.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PyTree
 
-from fscil_jax import metrics
+from fscil_jax import metrics, tracing
 from fscil_jax.methods import table
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
+from fscil_jax.metrics import Accuracies
 
 _SCORES_AT_ONCE = 2**22  # Bounds the memory that draws take.
+Shots = Int[Array, "sessions ways shots"]  # Positions in the pool.
 
 
 class Features(NamedTuple):
@@ -23,54 +29,116 @@ class Features(NamedTuple):
 
 
 def run_sessions(
-    method: Method, base: State, features: Features, shots: Int[Array, "sessions ways shots"]
-) -> tuple[State, metrics.Accuracies]:
+    method: Method, base: State, features: Features, shots: Shots
+) -> tuple[State, Accuracies]:
     """Returns the last state, and the accuracies of every session, the base session first."""
-    return _scan(method, base, features._replace(test=method.query(base, features.test)), shots)
-
-
-def _scan(
-    method: Method, base: State, features: Features, shots: Int[Array, "sessions ways shots"]
-) -> tuple[State, metrics.Accuracies]:
-    """Takes the test images as queries, which no session changes."""
-    sessions, ways, per_class = shots.shape
-    base_classes = len(base.weights)
-    labels = jnp.arange(ways).repeat(per_class)
-
-    def evaluate(state: State) -> metrics.Accuracies:
-        predictions = table.compare(state, features.test).argmax(-1)
-        seen = state.seen.sum()
-        return metrics.accuracies(predictions, features.test_labels, base_classes, seen, ways)
-
-    def session(state: State, inputs: tuple[Array, Array]) -> tuple[State, metrics.Accuracies]:
-        rows, images = inputs
-        new = jax.tree.map(lambda view: jnp.asarray(view)[images.ravel()], features.pool)
-        state = method.add(state, rows, method.summarise(state, new, labels, ways))
-        return state, evaluate(state)
-
-    rows = base_classes + jnp.arange(sessions * ways).reshape(sessions, ways)
-    last, later = jax.lax.scan(session, table.grow(base, base_classes + rows.size), (rows, shots))
-    return last, jax.tree.map(jnp.append, evaluate(base), later)
+    last, accuracies = run_draws(method, base, features, shots[None])
+    return last, jax.tree.map(lambda by_draw: by_draw[0], accuracies)
 
 
 def run_draws(
     method: Method, base: State, features: Features, shots: Int[Array, "draws sessions ways shots"]
-) -> tuple[State, metrics.Accuracies]:
+) -> tuple[State, Accuracies]:
     """Returns the first draw's last state, and accuracies of shape [draws, sessions + 1]."""
     draws, sessions, ways, _ = shots.shape
-    scores = len(features.test_labels) * (len(base.weights) + sessions * ways)
+    base_classes = len(base.weights)
+    start = table.grow(base, base_classes + sessions * ways)
+    rows = base_classes + jnp.arange(sessions * ways).reshape(sessions, ways)
+    is_fixed = has_fixed_queries(method, start, features, rows[0], shots[0, 0])
+    queries = method.query(start, features.test) if is_fixed else None
+
+    def evaluate(state: State) -> Accuracies:
+        if queries is None:
+            scores = table.masked(state, method.score(state, features.test))
+        else:
+            scores = table.compare(state, queries)
+        seen = state.seen.sum()
+        return metrics.accuracies(scores.argmax(-1), features.test_labels, base_classes, seen, ways)
+
+    def session(state: State, inputs: tuple[Array, Array]) -> tuple[State, Accuracies]:
+        state = _add(method, state, features.pool, *inputs)
+        return state, evaluate(state)
+
+    def draw(shots: Shots) -> tuple[State, Accuracies]:
+        return (jax.lax.scan if is_fixed else _scan_or_loop)(session, start, (rows, shots))
+
+    # A method that changes more than its table may have a large state, so its draws take turns.
+    most = _SCORES_AT_ONCE // (len(features.test_labels) * len(start.weights)) if is_fixed else 1
+    last, later = _map_draws(draw, shots, max(1, most))
+    first = jax.tree.map(lambda value: jnp.full((draws, 1), value), evaluate(start))
+    return last, jax.tree.map(lambda a, b: jnp.concatenate([a, b], axis=1), first, later)
+
+
+def has_fixed_queries(
+    method: Method,
+    state: State,
+    features: Features,
+    rows: Int[Array, " ways"],
+    shots: Int[Array, "ways shots"],
+) -> bool:
+    """Returns whether the test images' queries can be computed once, for all sessions.
+
+    They can if `add` leaves `shared` alone, and the scores after it are the products of the new
+    weights with the queries from before it. The traces of the two computations tell.
+    """
+    if type(method).score is not Method.score:
+        return False
+
+    def both(state: State, features: Features, rows: Array, shots: Array) -> tuple[PyTree, PyTree]:
+        after = _add(method, state, features.pool, rows, shots)
+        plain = after.shared, method.score(after, features.test)
+        shortcut = state.shared, table.compare(after, method.query(state, features.test))
+        return plain, shortcut
+
+    plain, shortcut = tracing.digests(both, state, features, rows, shots)
+    return bool(plain == shortcut)
+
+
+def _add(method: Method, state: State, pool: PyTree, rows: Array, shots: Array) -> State:
+    ways, per_class = shots.shape
+    new = jax.tree.map(lambda view: jnp.asarray(view)[shots.ravel()], pool)
+    labels = jnp.arange(ways).repeat(per_class)
+    return method.add(state, rows, method.summarise(state, new, labels, ways))
+
+
+def _scan_or_loop(
+    session: Callable[[State, PyTree], tuple[State, Accuracies]], state: State, inputs: PyTree
+) -> tuple[State, Accuracies]:
+    """A state that grows, such as a memory of shots, cannot be scanned, and is looped over."""
+
+    def layout(tree: PyTree) -> PyTree:
+        return jax.tree.structure(tree), [(x.shape, x.dtype) for x in jax.tree.leaves(tree)]
+
+    by_session = list(zip(*inputs, strict=True))
+    before, after = jax.eval_shape(lambda: (state, session(state, by_session[0])[0]))
+    if layout(before) == layout(after):
+        return jax.lax.scan(session, state, inputs)
+    log = []
+    for given in by_session:
+        state, accuracies = session(state, given)
+        log.append(accuracies)
+    return state, jax.tree.map(lambda *values: jnp.stack(values), *log)
+
+
+def _map_draws(
+    draw: Callable[[Shots], tuple[State, Accuracies]], shots: Array, most: int
+) -> tuple[State, Accuracies]:
+    """Returns the first draw's state and every draw's accuracies, taking `most` draws at a time."""
+    draws = len(shots)
+    chunks = -(-draws // most)
     # Whole chunks only: a shorter last one would be compiled apart.
-    chunks = -(-draws // max(1, _SCORES_AT_ONCE // scores))
     shots = jnp.resize(shots, (chunks, -(-draws // chunks), *shots.shape[1:]))
-    features = features._replace(test=method.query(base, features.test))
-    run_chunk = jax.vmap(lambda shots: _scan(method, base, features, shots))
 
-    def chunk(kept: State, inputs: tuple[Array, Array]) -> tuple[State, metrics.Accuracies]:
+    @jax.jit  # So that it is traced once, for its shapes and for the scan.
+    def run_chunk(shots: Array) -> tuple[State, Accuracies]:
+        states, accuracies = jax.vmap(draw)(shots)
+        return jax.tree.map(lambda by_draw: by_draw[0], states), accuracies
+
+    def chunk(kept: State, inputs: tuple[Array, Array]) -> tuple[State, Accuracies]:
         is_first, shots = inputs
-        states, accuracies = run_chunk(shots)
-        rows = jax.tree.map(lambda a, b: jnp.where(is_first, a[0], b), states[1:], kept[1:])
-        return State(kept.shared, *rows), accuracies
+        state, accuracies = run_chunk(shots)
+        return jax.lax.cond(is_first, lambda: state, lambda: kept), accuracies
 
-    empty = table.grow(base, len(base.weights) + sessions * ways)
+    empty = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), run_chunk.eval_shape(shots[0])[0])
     first, accuracies = jax.lax.scan(chunk, empty, (jnp.arange(chunks) == 0, shots))
-    return first, jax.tree.map(lambda x: x.reshape(-1, sessions + 1)[:draws], accuracies)
+    return first, jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[:draws], accuracies)

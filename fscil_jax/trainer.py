@@ -1,25 +1,21 @@
-"""The one trainer: runs any `Task` in chunks of steps, and logs and saves between them."""
+"""The one trainer: runs any `Task` in compiled chunks of steps."""
 
+import collections
 import contextlib
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from etils import epath
-from flax import serialization
 
 from fscil_jax import progress
-from fscil_jax.errors import Preempted, require
-from fscil_jax.hardware import Hardware, hosts
-from fscil_jax.storage import checkpoints, journal
+from fscil_jax.errors import require
+from fscil_jax.hardware import Hardware
 from fscil_jax.training.task import Metrics, Task, TrainState
 
-SAVE_EVERY = 60.0  # Seconds.
 _HOURS = 2 * 3600  # Seconds left at which a run on a CPU suggests a smaller recipe.
-Row = dict[str, Any]
+Row = dict[str, Any]  # Of the log: "step", and the mean of each metric over a chunk.
 
 
 def compile_chunk(task: Task, hardware: Hardware) -> Any:
@@ -58,82 +54,49 @@ def chunk_inputs(task: Task, hardware: Hardware, done: int) -> Iterator[Any]:
         inputs = task.inputs(np.arange(start, min(start + length, task.steps)))
         if task.stream is None:
             return hardware.replicate(inputs)
-        return *hardware.replicate(inputs[:-1]), hardware.scatter(task.stream, inputs[-1])
+        *others, rows = inputs
+        return *hardware.replicate(others), hardware.scatter(task.stream, rows)
 
-    chunks = grain.MapDataset.source(range(done, task.steps, length)).map(read)
+    dataset = grain.MapDataset.source(range(done, task.steps, length)).map(read)
     ahead = grain.ReadOptions(num_threads=2, prefetch_buffer_size=2)
-    with contextlib.closing(iter(chunks.to_iter_dataset(ahead))) as iterator:
+    with contextlib.closing(iter(dataset.to_iter_dataset(ahead))) as iterator:
         yield from iterator
 
 
-def train(
-    task: Task,
-    folder: epath.Path,
-    label: str,
-    hardware: Hardware,
-    log: journal.Log,
-) -> dict[str, Any]:
-    """Returns the trained variables, going on from the newest checkpoint in `folder`."""
-    state, done, history = _restore(task, folder)
-    log(label, history)
-    if done == task.steps:
-        progress.log.info("%s: reusing %s", label, folder)
-        return state.variables
-
-    run, length = compile_chunk(task, hardware), chunk_length(task)
-    data, state = hardware.replicate((task.data, state))
-    saved_at, first = time.monotonic(), done
-    with hosts.deferred_sigterm() as asked, progress.bar(label, task.steps, "step", done) as bar:
+def chunks(
+    task: Task, label: str, hardware: Hardware, state: TrainState, done: int = 0
+) -> Generator[tuple[TrainState, Row], None, None]:
+    """Yields the state after each chunk of steps. The next chunk overwrites that state's memory."""
+    run, length, first = compile_chunk(task, hardware), chunk_length(task), done
+    # The copy through the host keeps the caller's own arrays from being overwritten.
+    data, state = hardware.replicate((task.data, jax.device_get(state)))
+    with progress.bar(label, task.steps, "step", done) as bar:
         for inputs in chunk_inputs(task, hardware, done):
             started = time.monotonic()
             state, metrics = run(state, data, inputs)
-            means = {name: float(np.asarray(values).mean()) for name, values in metrics.items()}
             done = min(done + length, task.steps)
-            _require_finite(means, label, done)
-            history.append({"step": done, **means})
-            log(label, history[-1:])
+            means = {name: float(x.mean()) for name, x in finite(metrics, label, done).items()}
             bar.set_postfix(means, refresh=False)
             bar.update(done - bar.n)
             if done == first + 2 * length:  # The first chunk's time includes compilation.
                 _warn_if_slow((time.monotonic() - started) / length * (task.steps - done))
-            # Hosts have their own clocks and signals, but must save and stop at the same step.
-            wishes = asked.is_set(), time.monotonic() - saved_at > SAVE_EVERY
-            stop, due = hosts.gathered(wishes).any(0)
-            if stop or due or done == task.steps:
-                _save(folder, label, state, history)
-                saved_at = time.monotonic()
-            if stop:
-                raise Preempted
-    return jax.device_get(state.variables)
+            yield state, {"step": done, **means}
 
 
-def train_unsaved(task: Task, label: str, hardware: Hardware) -> dict[str, Any]:
-    """Returns the trained variables, and keeps no checkpoint and no log."""
-    with tempfile.TemporaryDirectory() as folder:
-        return train(task, epath.Path(folder), label, hardware, journal.discard)
+def train(task: Task, label: str, hardware: Hardware) -> dict[str, Any]:
+    """Returns the trained variables."""
+    ((state, _),) = collections.deque(chunks(task, label, hardware, task.init()), maxlen=1)
+    return finite(state.variables, label, task.steps)
 
 
-def _restore(task: Task, folder: epath.Path) -> tuple[TrainState, int, list[Row]]:
-    """Returns the state, the steps done and the log so far."""
-    saved = checkpoints.steps(folder)
-    if not saved:
-        return task.init(), 0, []
-    tree, notes = checkpoints.load(saved[-1])
-    state = serialization.from_state_dict(jax.eval_shape(task.init), tree)
-    return state, int(saved[-1].name), notes["history"]
-
-
-def _save(folder: epath.Path, label: str, state: TrainState, history: list[Row]) -> None:
-    tree, step = jax.device_get(serialization.to_state_dict(state)), history[-1]["step"]
-    _require_finite(tree, label, step)
-    hosts.once(lambda: checkpoints.save_step(folder, step, tree, {"history": history}))
-
-
-def _require_finite(tree: Any, label: str, step: int) -> None:
+def finite(tree: Any, label: str, step: int) -> Any:
+    """Returns the tree as NumPy arrays, and raises if training has diverged."""
+    tree = jax.device_get(tree)
     require(
         all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)),
         f"{label} diverged by step {step}: its loss or weights are not finite; lower learning_rate",
     )
+    return tree
 
 
 def _warn_if_slow(seconds_left: float) -> None:

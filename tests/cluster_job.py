@@ -2,9 +2,10 @@
 
 import sys
 
-from fscil_jax import cli, embedding, trainer
+from fscil_jax import cli, pipeline
 from fscil_jax.hardware import hosts
+from fscil_jax.runner import checkpointing
 
-trainer.SAVE_EVERY, hosts.HEARTBEAT = -1, 10
-embedding.shard_length = lambda size: 50
+checkpointing.SAVE_EVERY, hosts.HEARTBEAT = -1, 10
+pipeline.shard_length = lambda size: 50
 sys.exit(cli.main(sys.argv[1:]))

@@ -82,7 +82,7 @@ def real_data():
 def cached_weights():
     def path(network):
         try:
-            return pretrained.locate(EncoderSettings(network), NETWORKS[network].published)
+            return pretrained.weights_file(EncoderSettings(network), NETWORKS[network].published)
         except UserError:
             pytest.skip(f"the Hugging Face cache does not hold {network}")
 

@@ -151,13 +151,18 @@ def test_sigterm_saves_and_exits_and_a_second_launch_is_refused(unbroken, tmp_pa
     assert_same_run(tmp_path, unbroken)
 
 
-@pytest.mark.parametrize(("victim", "sign"), [(1, "SIGKILL"), (0, "SIGKILL"), (1, "SIGTERM")])
+@pytest.mark.parametrize(
+    ("victim", "sign"), [(1, "SIGKILL"), (0, "SIGKILL"), (1, "SIGTERM"), (0, "SIGTERM")]
+)
 def test_a_lost_host_ends_the_job_and_it_resumes(unbroken, tmp_path, victim, sign):
     with job(tmp_path, *LONG, hosts=2) as processes:
         wait_for(lambda: training(tmp_path), processes[0])
         processes[victim].send_signal(signal.Signals[sign])
         err = processes[1 - victim].communicate(timeout=120)[1]
-    assert processes[1 - victim].returncode not in ((0,) if sign == "SIGKILL" else (0, 1))
+        statuses = [process.wait(timeout=120) for process in processes]
+    if sign == "SIGTERM":
+        assert statuses == [143, 143], err
+    assert 0 not in statuses
     assert "Traceback" not in err
     (folder,) = tmp_path.glob("checkpoints/supervised-*")
     done = checkpoints.steps(folder)[-1].name

@@ -56,13 +56,33 @@ def test_an_outside_method_encoder_and_source_run_and_reload(tmp_path):
     assert about["encoders"]["main"]["network"] == "perceptron"
 
 
-def test_the_docs_quote_the_extension_as_it_is():
-    source, quoted = (
-        (ROOT / "examples/extension.py").read_text(),
-        blocks("docs/extending.md", "python"),
+@pytest.mark.slow
+def test_an_outside_loss_stage_and_scoring_run_and_reload(tmp_path):
+    example, run = ROOT / "examples/loss_and_method.py", tmp_path / "runs/loss_and_method"
+    flags = ["train.margin=0.1", "train.epochs=3", "data.base_images=60", "draws=2"]
+    flags = [f"--config={example}", *(f"--config.{flag}" for flag in flags)]
+    python(ROOT / "launch.py", *flags, cwd=tmp_path)
+    settings = json.loads((run / "config.json").read_text())
+    assert (settings["train"]["kind"], settings["train"]["margin"]) == ("margin", 0.1)
+    methods = json.loads((run / "results.json").read_text())["methods"]
+    assert methods["prototype"]["last"] > 50
+    assert (
+        methods["tuned"]["draws"]["last_novel_mean"]
+        > methods["prototype"]["draws"]["last_novel_mean"]
     )
-    assert [block in source for block in quoted] == [True] * 3
-    assert quoted[0].count("\n") < 40
+    folder = photos.write(tmp_path / "more", ["red"])
+    python(example, "add", folder, f"--model={run / 'model'}", cwd=tmp_path)
+    assert " red " in python(example, "predict", folder, f"--model={run / 'model'}", cwd=tmp_path)
+
+
+def test_the_docs_quote_the_examples_as_they_are():
+    sources = "".join(
+        (ROOT / f"examples/{n}.py").read_text() for n in ("extension", "loss_and_method")
+    )
+    quoted = blocks("docs/extending.md", "python")
+    assert [block in sources for block in quoted] == [True] * 6
+    (margin,) = [block for block in quoted if "class Margin" in block]
+    assert margin.count("\n") < 25
 
 
 @pytest.mark.slow

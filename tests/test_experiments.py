@@ -84,17 +84,16 @@ def test_every_encoder_trains_and_embeds_by_shape(name):
     experiment, classes = shipped(name), shipped(name).data.base_classes
     size = {"cifar100": 32, "glyphs": 24, "mini_imagenet": 84}.get(experiment.data.name, 224)
     for key in experiment.encoders:
-        settings = experiment.with_views(key)
+        settings = replace(experiment.encoders[key], views=tuple(experiment.views_of(key)))
         module = Encoder(settings, settings.preprocessing(Preprocessing(size, size)), classes)
         variables, side = jax.eval_shape(module.initial, jax.random.key(0)), module.preprocessing
         batch = np.zeros((2, side.size, side.size, 3), np.uint8)
         views = jax.eval_shape(functools.partial(module.apply, method="embed"), variables, batch)
         assert set(views) == set(settings.views)
         for stage in settings.stages[-1:]:
-            make_task, recipe = config.STAGES[stage]
             labels = np.arange(classes).repeat(15)
             images = np.broadcast_to(np.uint8(0), (len(labels), side.resize, side.resize, 3))
-            task = make_task(module, getattr(experiment, recipe), 0, images, labels)
+            task = experiment.recipe(stage).task(module, 0, images, labels)
             inputs = jax.eval_shape(task.init), task.data, task.inputs(np.arange(2))
             assert jax.eval_shape(task.run, *inputs)[1]["loss"].shape == (2,)
 

@@ -11,7 +11,7 @@ import toy
 from fscil_jax.data import sources
 from fscil_jax.data.dataset import Standard
 from fscil_jax.errors import UserError
-from fscil_jax.runner import results, stages
+from fscil_jax.runner import reading, results
 from fscil_jax.runner.report import compare, summary
 from fscil_jax.storage.workdir import Finished
 
@@ -25,7 +25,7 @@ def described(monkeypatch):
     def describe(dataset, **changes):
         monkeypatch.setitem(sources.SOURCES, "toy", lambda _: dataset)
         settings = dataclasses.replace(toy.EXPERIMENT.data, **changes)
-        data = stages.read_data(dataclasses.replace(toy.EXPERIMENT, data=settings), pathlib.Path())
+        data = reading.read_data(dataclasses.replace(toy.EXPERIMENT, data=settings), pathlib.Path())
         return results.describe_split(*data, settings)
 
     return describe

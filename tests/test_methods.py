@@ -1,5 +1,3 @@
-import dataclasses
-
 import chex
 import hypothesis
 import jax
@@ -69,8 +67,8 @@ def test_adding_leaves_old_rows_bit_identical(fitted):
     first = add(method, table.grow(state, 10))
     second = add(method, first, (8, 9), -SHOTS)
     for before, after, rows in ((state, first, 6), (first, second, 8)):
-        for a, b in zip(*map(jax.tree.leaves, (before[1:], after[1:])), strict=True):
-            np.testing.assert_array_equal(a[:rows], b[:rows])
+        kept = table.map_rows(lambda column, rows=rows: column[:rows], after)
+        chex.assert_trees_all_equal(kept, table.map_rows(lambda c, rows=rows: c[:rows], before))
     assert second.seen.all()
 
 
@@ -100,46 +98,6 @@ def test_refining_a_class_is_addition(fitted):
     in_two = add(method, state, shots=SHOTS[::2], labels=LABELS[::2])
     in_two = add(method, in_two, shots=SHOTS[1::2], labels=LABELS[1::2])
     chex.assert_trees_all_close(in_two, add(method, state), atol=1e-5)
-
-
-def test_the_scan_equals_a_loop_over_sessions(fitted):
-    method, base = fitted
-    last, accuracies = sessions.run_sessions(method, base, FEATURES, DRAWS[0])
-    state, labels = table.grow(base, 10), FEATURES.test_labels
-    for session, seen in enumerate((6, 8, 10)):
-        if session:
-            shots = FEATURES.pool[DRAWS[0, session - 1].ravel()]
-            state = add(method, state, (seen - 2, seen - 1), shots)
-        correct = np.argmax(method.score(state, FEATURES.test), -1) == labels
-        assert accuracies.accuracy[session] == pytest.approx(100 * correct[labels < seen].mean())
-    chex.assert_trees_all_close(last, state, atol=1e-5)
-
-
-@pytest.mark.parametrize("at_once", [1, 2, 5])
-def test_draws_equal_a_loop_whatever_the_chunk(base, monkeypatch, at_once):
-    monkeypatch.setattr(sessions, "_SCORES_AT_ONCE", at_once * 200 * 10)
-    method = Teen()
-    state = method.fit(KEY, base)
-    first, accuracies = sessions.run_draws(method, state, FEATURES, DRAWS)
-    one = jax.jit(lambda shots: sessions.run_sessions(method, state, FEATURES, shots))
-    states, expected = zip(*map(one, DRAWS), strict=True)
-    np.testing.assert_allclose(np.stack(accuracies, 1), np.array(expected), atol=1e-4)
-    chex.assert_trees_all_close(first, states[0], atol=1e-6)
-
-
-def test_all_sessions_and_draws_trace_once(base):
-    traces = []
-
-    @dataclasses.dataclass(frozen=True)
-    class Counting(Prototype):
-        def generate(self, state, session):
-            traces.append(session)
-            return super().generate(state, session)
-
-    run = jax.jit(sessions.run_draws, static_argnums=0)
-    for draws in (DRAWS, DRAWS[::-1]):
-        run(Counting(), Counting().fit(KEY, base), FEATURES, draws)
-    assert len(traces) == 1
 
 
 def test_the_worked_example_of_the_docs():

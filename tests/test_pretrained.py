@@ -13,15 +13,13 @@ from fixtures import pretrained as reference
 from fscil_jax import embedding, hardware
 from fscil_jax.data import pictures
 from fscil_jax.errors import UserError
-from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
+from fscil_jax.models.encoder import EncoderSettings
 from fscil_jax.models.networks import NETWORKS
-from fscil_jax.storage import pretrained
+from fscil_jax.storage import initial, pretrained
 
 
 def load(network, weights=""):
-    settings = EncoderSettings(network, str(weights), stages=())
-    module = Encoder(settings, settings.preprocessing())
-    return Frozen(module, pretrained.initial_variables(module, seed=0))
+    return initial.encoder(EncoderSettings(network, str(weights), stages=()), None, (), seed=0)
 
 
 @pytest.mark.slow

@@ -14,11 +14,12 @@ import numpy as np
 import pytest
 import toy
 
-from fscil_jax import embedding, hardware, runner, trainer
+from fscil_jax import embedding, hardware, pipeline, runner, trainer
 from fscil_jax.data import sources
 from fscil_jax.errors import UserError
 from fscil_jax.methods import Prototype
-from fscil_jax.storage import checkpoints, journal, knowledge_base
+from fscil_jax.runner import checkpointing
+from fscil_jax.storage import checkpoints, knowledge_base
 from fscil_jax.training.task import Task, TrainState
 
 DATA = toy.load()
@@ -85,7 +86,7 @@ def test_the_same_run_again_computes_no_stage(original, finished):
 def test_a_methods_setting_reuses_the_encoder_and_features(finished):
     before, methods = stages(finished), toy.EXPERIMENT.methods
     run(finished, methods={**methods, "biag": replace(methods["biag"], wsa=False)})
-    assert added(before, stages(finished)) == {"biag-training", "biag-state"}
+    assert added(before, stages(finished)) == {"biag-training"}
 
 
 def test_another_view_reuses_the_encoder(finished):
@@ -124,7 +125,7 @@ def test_a_resumed_run_equals_an_unbroken_one(original, tmp_path, monkeypatch):
         if len(saved) == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(trainer, "SAVE_EVERY", -1)
+    monkeypatch.setattr(checkpointing, "SAVE_EVERY", -1)
     monkeypatch.setattr(checkpoints, "save_step", save_then_stop)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path)
@@ -135,27 +136,29 @@ def test_a_resumed_run_equals_an_unbroken_one(original, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("steps", [1, 60, 67])
-def test_the_trainer_takes_each_step_once(tmp_path, steps):
+def test_the_trainer_takes_each_step_once(steps):
     def step(state, data, number):
         return TrainState({"seen": state.variables["seen"].at[number].add(1)}, {}), {"loss": 0.0}
 
     task = Task(lambda: TrainState({"seen": np.zeros(100)}, {}), step, None, steps, chunk=32)
-    seen = trainer.train(task, tmp_path, "test", hardware.Hardware(), journal.discard)["seen"]
+    seen = trainer.train(task, "test", hardware.Hardware())["seen"]
     np.testing.assert_array_equal(seen, np.arange(100) < steps)
 
 
-def test_embedding_resumes_at_the_first_missing_shard(tmp_path):
-    sizes = []
+def test_embedding_resumes_at_the_first_missing_shard(original, finished, monkeypatch):
+    sizes, embed = [], embedding.Embedder.__call__
 
-    def embed(images, rows):
-        sizes.append(len(rows))
-        yield {"last": images[rows].mean((1, 2))}
+    def counted(self, variables, images, advance):
+        sizes.append(len(images))
+        return embed(self, variables, images, advance)
 
-    embedding.embed_stored(embed, DATA.images, tmp_path, shard=200)
-    shutil.rmtree(tmp_path / "200")
-    views = embedding.embed_stored(embed, DATA.images, tmp_path, shard=200)
-    assert sizes == [200, 112, 112]
-    np.testing.assert_array_equal(views["last"], DATA.images.mean((1, 2)))
+    monkeypatch.setattr(pipeline, "shard_length", lambda size: 100)
+    run(finished)
+    (last_shard,) = finished.glob("checkpoints/main-test-features-*/100")
+    shutil.rmtree(last_shard)
+    monkeypatch.setattr(embedding.Embedder, "__call__", counted)
+    assert run(finished)["methods"] == original[1]["methods"]
+    assert sizes == [20]
 
 
 def test_shuffled_test_labels_change_no_weight(original, tmp_path, monkeypatch):

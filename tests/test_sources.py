@@ -18,7 +18,7 @@ from fscil_jax.data import images, sources
 from fscil_jax.data.protocol import DataSettings, split
 from fscil_jax.data.sources import cub, split_lists
 from fscil_jax.errors import UserError
-from fscil_jax.runner import stages
+from fscil_jax.runner import reading
 
 
 def shots_of(dataset, protocol):
@@ -32,7 +32,7 @@ def listed(data_dir, name):
 
 @pytest.mark.slow
 def test_cub_has_the_standard_split(birds):
-    dataset, protocol, digests = stages.read_data(Experiment(data=CUB), birds)
+    dataset, protocol, digests = reading.read_data(Experiment(data=CUB), birds)
     assert (protocol.standard, protocol.sessions, len(protocol.base.rows)) == (True, 10, 3000)
     assert ((protocol.test.labels < 100).sum(), len(protocol.test.rows)) == (2864, 5794)
     assert shots_of(dataset, protocol) == listed(birds, "cub200")
@@ -151,4 +151,4 @@ def test_missing_and_corrupt_images_are_named_before_training(tmp_path):
     (tmp_path / "blue/gone.jpg").symlink_to(tmp_path / "nowhere")
     experiment = Experiment(data=DataSettings(f"folder:{tmp_path}", base_classes=2, ways=1))
     with pytest.raises(UserError, match=r"blue/gone.jpg: No such file.*red/3.png: it is damaged"):
-        stages.read_data(experiment, tmp_path)
+        reading.read_data(experiment, tmp_path)

@@ -33,13 +33,11 @@ def test_images_stay_on_the_device_only_if_they_fit():
     np.testing.assert_array_equal(source.kept(room=DATA.images.nbytes), DATA.images)
 
 
-def test_streamed_images_train_as_those_on_the_device(tmp_path):
+def test_streamed_images_train_as_those_on_the_device():
     recipe, variables = dataclasses.replace(toy.EXPERIMENT.train, epochs=1, batch_size=39), []
     for name, source in (("device", DATA.images), ("disk", on_disk([]))):
         task = supervised_task(ENCODER, recipe, 0, source, DATA.labels)
-        variables.append(
-            trainer.train(task, tmp_path / name, name, hardware.Hardware(), journal.discard)
-        )
+        variables.append(trainer.train(task, name, hardware.Hardware()))
     chex.assert_trees_all_close(*variables, atol=1e-5)
 
 

@@ -1,7 +1,6 @@
 import dataclasses
 import functools
 
-import chex
 import hypothesis
 import jax
 import numpy as np
@@ -11,10 +10,10 @@ import toy
 from hypothesis import strategies
 from PIL import Image
 
-from fscil_jax import hardware
+from fscil_jax import hardware, trainer
+from fscil_jax.hardware.arithmetic import Arithmetic
 from fscil_jax.models.encoder import Encoder, EncoderSettings
 from fscil_jax.models.preprocessing import Preprocessing
-from fscil_jax.storage.workdir import fingerprint
 from fscil_jax.training import augment, descent, muon, supervised
 from fscil_jax.training.supervised import Recipe
 
@@ -94,14 +93,10 @@ def test_training_with_turns_learns_both_the_class_and_its_turn():
     task = supervised.supervised_task(encoder, recipe, 0, images, labels)
     variables = jax.jit(task.run)(task.init(), task.data, task.inputs(np.arange(60)))[0].variables
     turned = np.concatenate([np.rot90(images[::32], turns, (1, 2)) for turns in range(4)])
-    logits = encoder.apply(variables, turned, method="turned_logits")
+    weights = supervised.with_turned_classes(variables["params"]["classifier"])
+    logits = encoder.logits(encoder.apply(variables, turned, method="features"), weights)
     assert logits.argmax(-1).tolist() == list(range(12))
     np.testing.assert_allclose(encoder.apply(variables, turned), logits[:, :3], atol=1e-5)
-
-
-def test_turns_change_a_stages_name_only_when_set():
-    assert fingerprint(Recipe())[:16] == "99dadee1abcbc90d"  # Users' trained encoders have it.
-    assert fingerprint(Recipe(turns=0.5)) != fingerprint(Recipe())
 
 
 def test_a_step_is_equation_1_and_sgd_with_weight_decay():
@@ -124,18 +119,23 @@ def test_a_step_is_equation_1_and_sgd_with_weight_decay():
     np.testing.assert_allclose(actual, weights - 0.01 * gradient, atol=1e-6)
 
 
-def test_this_machines_fast_path_trains_like_float32():
+@functools.cache
+def losses(arithmetic):
     recipe = dataclasses.replace(toy.EXPERIMENT.train, batch_size=64)
+    task = recipe.task(ENCODER.clone(arithmetic=arithmetic), 0, DATA.images, DATA.labels)
+    run = trainer.compile_chunk(task._replace(scan=False), hardware.Hardware(arithmetic))
+    return run(jax.jit(task.init)(), task.data, task.inputs(np.arange(20)))[1]["loss"]
 
-    def losses(machine):
-        encoder = ENCODER.clone(arithmetic=machine.arithmetic)
-        task = supervised.supervised_task(encoder, recipe, 0, DATA.images, DATA.labels)
-        run = machine.jit(task.run)
-        return run(jax.jit(task.init)(), task.data, task.inputs(np.arange(20)))[1]["loss"]
 
-    exact = losses(hardware.detect("float32"))
-    assert exact[-5:].mean() < 0.7 * exact[0]
-    chex.assert_trees_all_close(losses(hardware.detect()), exact, atol=0.05)
+@pytest.mark.parametrize("path", sorted({"matmul", hardware.detect().arithmetic.convolution}))
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"), [("bfloat16", 1e-5, 0.05), ("float32", 0, 0.02)]
+)
+def test_each_fast_path_trains_like_plain_float32(path, dtype, least, most):
+    """Bfloat16 is asked for by name, so processors without it test it too."""
+    plain, fast = losses(Arithmetic()), losses(Arithmetic(dtype, path))
+    assert plain[-5:].mean() < 0.7 * plain[0]
+    assert least <= np.abs(fast - plain).max() < most
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 8, 16), (1, 1, 8, 32)])

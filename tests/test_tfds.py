@@ -20,7 +20,7 @@ from fscil_jax.data.sources import cifar, records
 from fscil_jax.errors import UserError
 from fscil_jax.methods import Prototype
 from fscil_jax.models.encoder import EncoderSettings
-from fscil_jax.runner import stages
+from fscil_jax.runner import reading
 
 
 def prepare_tfds(folder, name, labels, parts, identity="id", shards=None):
@@ -111,16 +111,16 @@ def test_a_tfds_set_of_more_shards_than_open_files_is_read_once(tmp_path, monkey
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
     try:
-        first = stages.read_data(experiment, tmp_path)
+        first = reading.read_data(experiment, tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     with monkeypatch.context() as patch:
         patch.delattr(records.Records, "__getitem__")
-        assert stages.read_data(experiment, tmp_path).sha256 == first.sha256
+        assert reading.read_data(experiment, tmp_path).sha256 == first.sha256
     shard = next(tmp_path.rglob("*-00007-of-*"))
     shard.write_bytes(shard.read_bytes()[:99])
     with pytest.raises(UserError, match=f"{shard.name} is damaged"):
-        stages.read_data(experiment, tmp_path)
+        reading.read_data(experiment, tmp_path)
 
 
 @pytest.mark.slow

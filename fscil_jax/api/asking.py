@@ -14,11 +14,11 @@ from fscil_jax.api import attention, features, inputs
 from fscil_jax.api.inputs import Inputs, Labelled
 from fscil_jax.api.learning import row_of
 from fscil_jax.errors import require
-from fscil_jax.methods import method_to_dict
+from fscil_jax.methods import method_to_dict, table
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
+from fscil_jax.model import Model, require_model
 from fscil_jax.storage import pretrained
-from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
 
 _AT_ONCE = 64  # Images that are scored together.
 
@@ -68,7 +68,7 @@ class Explanation(NamedTuple):
     related: tuple[Scored, ...]
 
 
-def embed(model: KnowledgeBase, images: Inputs) -> np.ndarray:
+def embed(model: Model, images: Inputs) -> np.ndarray:
     """Returns one feature vector per image, which every function takes in place of that image."""
     items = inputs.listed(images, inputs.taken_by(model))
     require(items, "there are no images")
@@ -76,7 +76,7 @@ def embed(model: KnowledgeBase, images: Inputs) -> np.ndarray:
 
 
 def predict(
-    model: KnowledgeBase,
+    model: Model,
     images: Inputs,
     top: int = 1,
     threshold: float | None = None,
@@ -104,7 +104,7 @@ def predict(
     return answers
 
 
-def evaluate(model: KnowledgeBase, classes: Labelled) -> Evaluation:
+def evaluate(model: Model, classes: Labelled) -> Evaluation:
     """Returns how well the model names the images of those `classes` that it has."""
     takes, known = inputs.taken_by(model), set(model.classes)
     given = inputs.examples(classes, takes, known)
@@ -130,7 +130,7 @@ def evaluate(model: KnowledgeBase, classes: Labelled) -> Evaluation:
     )
 
 
-def explain(model: KnowledgeBase, name: str, top: int = 5) -> Explanation:
+def explain(model: Model, name: str, top: int = 5) -> Explanation:
     """Returns the older classes that the method attends to for this one, or else the nearest."""
     row, weights = row_of(model, name), model.state.weights
     require(top >= 1, f"top must be at least 1, not {top}")
@@ -144,7 +144,7 @@ def explain(model: KnowledgeBase, name: str, top: int = 5) -> Explanation:
     return Explanation(model.names[row], measure, tuple(related[:top]))
 
 
-def describe(model: KnowledgeBase) -> dict[str, Any]:
+def describe(model: Model) -> dict[str, Any]:
     """Returns the model's encoders, method and classes, as JSON values."""
     require_model(model)
     classes = zip(model.names, model.image_hashes, model.arrivals, strict=True)
@@ -156,7 +156,7 @@ def describe(model: KnowledgeBase) -> dict[str, Any]:
     }
 
 
-def _ranked(model: KnowledgeBase, views: PyTree, top: int) -> tuple[np.ndarray, np.ndarray]:
+def _ranked(model: Model, views: PyTree, top: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns each image's best scores and their rows."""
     count, parts = len(jax.tree.leaves(views)[0]), []
     with hardware.exact_products():
@@ -170,4 +170,4 @@ def _ranked(model: KnowledgeBase, views: PyTree, top: int) -> tuple[np.ndarray, 
 
 @jax.jit(static_argnums=(0, 1))
 def _best(method: Method, top: int, state: State, views: PyTree) -> tuple[Array, Array]:
-    return jax.lax.top_k(method.score(state, views), top)
+    return jax.lax.top_k(table.masked(state, method.score(state, views)), top)

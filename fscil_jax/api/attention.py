@@ -6,19 +6,19 @@ import numpy as np
 
 from fscil_jax import hardware
 from fscil_jax.methods.method import Method, Session
-from fscil_jax.storage.knowledge_base import KnowledgeBase
+from fscil_jax.model import Model
 
 Shares = tuple[tuple[int, float], ...]  # Rows of the table, and the attention on each.
 _KEPT = 100  # The most shares that are saved for one class.
 
 
-def of(model: KnowledgeBase, row: int) -> Shares | None:
+def of(model: Model, row: int) -> Shares | None:
     """Returns the attention that wrote a row's weight, or None if none did."""
     kept = dict(model.lenders)
     return kept[row] if row in kept else _of_session(model, model.arrivals[row]).get(row)
 
 
-def kept_before_changing(model: KnowledgeBase, rows: set[int]) -> KnowledgeBase:
+def kept_before_changing(model: Model, rows: set[int]) -> Model:
     """Returns the model with the other classes' attention written down.
 
     Attention is otherwise computed again from the table, where `rows` are about to change.
@@ -33,7 +33,7 @@ def kept_before_changing(model: KnowledgeBase, rows: set[int]) -> KnowledgeBase:
     return model._replace(lenders=tuple((row, kept[row]) for row in others if row in kept))
 
 
-def _of_session(model: KnowledgeBase, session: int) -> dict[int, Shares]:
+def _of_session(model: Model, session: int) -> dict[int, Shares]:
     """Returns the attention of each row that this session was the last to write."""
     if session == 0:
         return {}

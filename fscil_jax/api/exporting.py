@@ -14,13 +14,13 @@ import numpy as np
 from fscil_jax import hardware
 from fscil_jax.api import features
 from fscil_jax.errors import require
+from fscil_jax.model import Model, require_model
 from fscil_jax.paths import expanded
-from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
 
 _NAME = "fscil_jax_model"
 
 
-def export(model: KnowledgeBase, file: str | os.PathLike[str]) -> None:
+def export(model: Model, file: str | os.PathLike[str]) -> None:
     """Writes a float32 function of any number of prepared uint8 images, or of feature vectors.
 
     It returns {"scores": [n, classes], "about": UTF-8 JSON of "classes" and "preprocessing"}.
@@ -34,7 +34,7 @@ def export(model: KnowledgeBase, file: str | os.PathLike[str]) -> None:
         path.suffix.lower() in ("", ".jax"),
         f"cannot export as {path.suffix}: the only format is jax.export, so name it *.jax",
     )
-    encoders = features.views_by_encoder(model.encoders, model.method) if model.encoders else {}
+    encoders = features.read_by(model.method, model.encoders) if model.encoders else {}
     preparations = [encoder.module.preprocessing for encoder in encoders.values()]
     require(len(set(preparations)) < 2, "encoders whose inputs differ cannot share one export")
     about: dict[str, Any] = {"classes": model.classes, "preprocessing": None}
@@ -43,7 +43,7 @@ def export(model: KnowledgeBase, file: str | os.PathLike[str]) -> None:
         size, about["preprocessing"] = preparations[0].size, dataclasses.asdict(preparations[0])
         shape = jax.ShapeDtypeStruct((count, size, size, 3), np.uint8)
     else:
-        shape = jax.ShapeDtypeStruct((count, model.state.statistics["total"].shape[1]), np.float32)
+        shape = jax.ShapeDtypeStruct((count, sum(model.widths)), np.float32)
     rows = np.flatnonzero([bool(name) for name in model.names])
 
     def score(one: jax.Array) -> jax.Array:

@@ -11,16 +11,19 @@ import numpy as np
 from jaxtyping import PyTree
 from PIL import Image
 
-from fscil_jax import embedding, hardware, progress
+from fscil_jax import embedding, hardware, pipeline
 from fscil_jax.api import inputs
 from fscil_jax.data import format1, images, pictures
 from fscil_jax.errors import UserError, require
-from fscil_jax.methods.method import Method, locate
+from fscil_jax.methods.method import Method
+from fscil_jax.model import Model
 from fscil_jax.models.encoder import Frozen
-from fscil_jax.storage.knowledge_base import KnowledgeBase
+
+# Like `jax.jit`, this keeps compiled code by the module's value, and holds no variables.
+_embedder = functools.lru_cache(maxsize=8)(embedding.Embedder)
 
 
-class Embedded(NamedTuple):
+class Extracted(NamedTuple):
     """One row per item."""
 
     features: PyTree
@@ -34,40 +37,34 @@ def as_files(items: list[Any]) -> images.Files:
     return images.Files(names, items.__getitem__)
 
 
-def views_by_encoder(encoders: Mapping[str, Frozen], method: Method) -> dict[str, Frozen]:
+def read_by(method: Method, encoders: Mapping[str, Frozen]) -> dict[str, Frozen]:
     """Returns the encoders that `method` reads, each set to yield only the views that it reads."""
-    read = [locate(view, encoders) for view in jax.tree.leaves(method.views)]
-    chosen = {}
-    for name in dict(read):
+    read = method.views_by_encoder(encoders)
+    for name in read:
         require(name in encoders, f"this method needs an encoder named {name}, from its experiment")
-        module, variables = encoders[name]
-        views = tuple(sorted({view for owner, view in read if owner == name}))
-        settings = dataclasses.replace(module.settings, views=views)
-        chosen[name] = Frozen(module.clone(settings=settings), variables)
-    return chosen
+    return {name: encoders[name].with_views(views) for name, views in read.items()}
 
 
-def view_shapes(encoders: Mapping[str, Frozen], method: Method) -> PyTree:
-    """Returns the shapes of the features that `method` reads, for one image."""
+def view_widths(encoders: Mapping[str, Frozen], method: Method) -> tuple[int, ...]:
+    """Returns the width of each view that `method` reads."""
     views: dict[str, Any] = {name: {} for name in encoders}
-    for name, (module, variables) in views_by_encoder(encoders, method).items():
-        image = jax.ShapeDtypeStruct((1, *[module.preprocessing.size] * 2, 3), np.uint8)
-        embed = functools.partial(module.apply, method="embed")
-        views[name] = jax.eval_shape(embed, variables, image)
-    return method.select(views)
+    for name, encoder in read_by(method, encoders).items():
+        image = jax.ShapeDtypeStruct((1, *[encoder.module.preprocessing.size] * 2, 3), np.uint8)
+        embed = functools.partial(encoder.module.apply, method="embed")
+        views[name] = jax.eval_shape(embed, encoder.variables, image)
+    return pipeline.widths(method.select(views))
 
 
-def for_model(model: KnowledgeBase, items: list[Any], keep_going: bool = False) -> Embedded:
+def for_model(model: Model, items: list[Any], keep_going: bool = False) -> Extracted:
     """Returns the items' features, as the model reads them."""
     is_format1 = any(e.module.preprocessing.ignore_profiles for e in model.encoders.values())
     own = {*itertools.chain(*model.image_hashes)} if is_format1 else set()
-    like = model.state.statistics["total"]
-    return extract(model.encoders, model.method, items, like, keep_going, own)
+    return extract(model.encoders, model.method, items, model.widths, keep_going, own)
 
 
-def from_vectors(items: list[np.ndarray], like: PyTree | None = None) -> Embedded:
-    """Returns ready-made features, split into views as wide as those of `like`."""
-    widths = [leaf.shape[1] for leaf in jax.tree.leaves(like)] or [len(items[0])]
+def from_vectors(items: list[np.ndarray], method: Method, widths: tuple[int, ...]) -> Extracted:
+    """Returns ready-made features, split into the method's views. Without widths, any one fits."""
+    widths = widths or (len(items[0]),)
     for length in {len(item) for item in items}:
         require(
             0 < length == sum(widths), f"a feature vector has {length} values, not {sum(widths)}"
@@ -75,43 +72,40 @@ def from_vectors(items: list[np.ndarray], like: PyTree | None = None) -> Embedde
     matrix = np.stack(items).astype(np.float32)
     require(np.isfinite(matrix).all(), "feature vectors must be finite")
     views = np.split(matrix, np.cumsum(widths)[:-1], axis=1)
-    features = matrix if like is None else jax.tree.unflatten(jax.tree.structure(like), views)
-    return Embedded(features, [pictures.digest(row).hex() for row in matrix], {})
+    features = jax.tree.unflatten(jax.tree.structure(method.views), views)
+    return Extracted(features, [pictures.digest(row).hex() for row in matrix], {})
 
 
 def extract(
     encoders: Mapping[str, Frozen],
     method: Method,
     items: list[Any],
-    like: PyTree | None = None,
+    widths: tuple[int, ...] = (),
     keep_going: bool = False,
     format1_hashes: Collection[str] = (),
-) -> Embedded:
+) -> Extracted:
     """Returns the items' features. An unreadable image raises, unless `keep_going` is set.
 
     A picture that a model of format 1 learned under one of `format1_hashes` is read as it was then.
     """
     if inputs.are_vectors(items):
-        return from_vectors(items, like)
+        return from_vectors(items, method, widths)
     require(encoders, "this model was fitted on feature vectors, so it takes no images")
     files, rows = as_files(items), np.arange(len(items))
     views: dict[str, embedding.Views] = {name: {} for name in encoders}
     if not keep_going:
         require_openable(files)
-    for name, encoder in views_by_encoder(encoders, method).items():
-        preprocessing = encoder.module.preprocessing
-        source = _Recorded(files, rows, preprocessing, preprocessing.size, None, format1_hashes)
-        blocks = []
-        with progress.bar("embedding", len(rows), "image", quiet=len(rows) < 100) as bar:
-            for block in _embedder(_Same(encoder))(source):
-                if source.errors and not keep_going:  # Find the others without embedding them.
-                    _require_all_readable(files)
-                    raise UserError(source.errors[min(source.errors)])
-                blocks.append(block)
-                bar.update(len(next(iter(block.values()))))
-        views[name] = embedding.joined(blocks)
+    for name, encoder in read_by(method, encoders).items():
+        module, preprocessing = encoder.module, encoder.module.preprocessing
+        side = preprocessing.size
+        source = _Recorded(files, rows, preprocessing, side, None, format1_hashes, keep_going)
+        try:
+            views[name] = pipeline.embed(encoder, source, _embedder(module, hardware.detect()))
+        except UserError:
+            _require_all_readable(files)  # Names the other bad files too, without embedding them.
+            raise
     hashes = [source.hashes.get(row, "") for row in range(len(items))]
-    return Embedded(method.select(views), hashes, source.errors)
+    return Extracted(method.select(views), hashes, source.errors)
 
 
 def require_openable(files: images.Files) -> None:
@@ -127,9 +121,10 @@ def _require_all_readable(files: images.Files) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class _Recorded(images.Prepared):
-    """Notes each picture's hash as it is decoded, or its error and a black image instead."""
+    """Notes each picture's hash. With `keep_going`, a bad one is noted too, and becomes black."""
 
     format1_hashes: Collection[str] = ()
+    keep_going: bool = False
     hashes: dict[int, str] = dataclasses.field(default_factory=dict)
     errors: dict[int, str] = dataclasses.field(default_factory=dict)
 
@@ -137,6 +132,8 @@ class _Recorded(images.Prepared):
         try:
             image = self.whole(row)
         except UserError as error:
+            if not self.keep_going:
+                raise
             self.errors[int(row)] = str(error)
             return np.zeros((self.side, self.side, 3), np.uint8)
         self.hashes[int(row)] = pictures.digest(image).hex()
@@ -146,21 +143,3 @@ class _Recorded(images.Prepared):
         earlier = format1.decode(self.images[row]) if self.format1_hashes else None
         is_its_own = earlier and pictures.digest(earlier).hex() in self.format1_hashes
         return earlier if earlier and is_its_own else super().whole(row)
-
-
-class _Same:
-    """An encoder as a cache key: the same settings, and the very same variables."""
-
-    def __init__(self, encoder: Frozen) -> None:
-        self.encoder, self.key = encoder, (encoder.module, id(encoder.variables))
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.key == other.key
-
-
-@functools.lru_cache(maxsize=2)
-def _embedder(same: _Same) -> embedding.Embed:
-    return embedding.block_embedder(same.encoder, hardware.detect())

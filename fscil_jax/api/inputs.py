@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from PIL import Image
 
@@ -14,8 +13,8 @@ from fscil_jax.api.shapes import Takes
 from fscil_jax.data import folders, listing, names
 from fscil_jax.data.pictures import Picture
 from fscil_jax.errors import require
+from fscil_jax.model import Model, require_model
 from fscil_jax.paths import expanded
-from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
 
 Inputs = Picture | Iterable[Any]
 Labelled = str | os.PathLike[str] | Mapping[str, Inputs]  # A folder of classes, or inputs by class.
@@ -29,11 +28,10 @@ class Examples(NamedTuple):
     labels: np.ndarray
 
 
-def taken_by(model: KnowledgeBase) -> Takes:
+def taken_by(model: Model) -> Takes:
     """Returns what the model can read."""
     require_model(model)
-    widths = [total.shape[1] for total in jax.tree.leaves(model.state.statistics["total"])]
-    return Takes(images=bool(model.encoders), width=sum(widths))
+    return Takes(images=bool(model.encoders), width=sum(model.widths))
 
 
 def listed(inputs: Inputs, takes: Takes, is_in_list: bool = False) -> list[Any]:

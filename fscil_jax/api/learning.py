@@ -3,8 +3,7 @@
 import difflib
 import functools
 import os
-import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,17 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from fscil_jax import hardware, progress, trainer
+from fscil_jax import hardware, pipeline, progress
 from fscil_jax.api import attention, encoders, features, inputs
 from fscil_jax.api.inputs import Labelled
 from fscil_jax.api.shapes import Takes
 from fscil_jax.data.names import text
 from fscil_jax.errors import require, require_choice
 from fscil_jax.methods import KINDS, table
-from fscil_jax.methods.method import Base, Method
+from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
+from fscil_jax.model import Model, require_model
+from fscil_jax.models.encoder import Frozen
 from fscil_jax.models.networks import NETWORKS
-from fscil_jax.storage.knowledge_base import KnowledgeBase, require_model
 
 _DEFAULT_ENCODER = "dinov2_small"
 
@@ -33,7 +33,7 @@ def fit(
     method: str | Method = "calibrated",
     weights: str | os.PathLike[str] = "",
     epochs: int = 30,
-) -> KnowledgeBase:
+) -> Model:
     """Returns a model of `classes`: a folder of class folders, or images by class name.
 
     `encoder` is a pretrained network, whose `weights` may be in a local folder; another network,
@@ -44,32 +44,35 @@ def fit(
         require_choice("the method", method, KINDS)
         method = KINDS[method]()
     is_network = isinstance(encoder, str) and encoder in NETWORKS
-    chosen, like, takes = {}, None, Takes(vectors=encoder == _DEFAULT_ENCODER)
+    chosen: Mapping[str, Frozen] = {}
+    widths: tuple[int, ...] = ()
+    takes = Takes(vectors=encoder == _DEFAULT_ENCODER)
     if not is_network:
-        chosen = dict(encoders.of_model(encoder))
-        like = features.view_shapes(chosen, method) if chosen else None
-        width = sum(view.shape[1] for view in jax.tree.leaves(like))
-        takes = Takes(images=bool(chosen), width=width or None)
+        chosen = encoders.of_model(encoder)
+        widths = features.view_widths(chosen, method) if chosen else ()
+        takes = Takes(images=bool(chosen), width=sum(widths) or None)
     given = inputs.examples(classes, takes)
     if inputs.are_vectors(given.items):
         require(chosen or isinstance(method.views, str), "a method with several views needs images")
     elif is_network:
-        chosen = dict(encoders.new(str(encoder), method, given, os.fspath(weights), epochs))
-    embedded = features.extract(chosen, method, given.items, like)
+        chosen = encoders.new(str(encoder), method, given, os.fspath(weights), epochs)
+    embedded = features.extract(chosen, method, given.items, widths)
     kept, hashes = _unseen(given.labels, embedded.hashes, [()] * len(given.names))
-    labels, classifier = given.labels[kept], None
-    if chosen and is_network:
-        classifier = next(iter(chosen.values())).classifier(jax.tree.leaves(method.views)[0])
+    views = _rows(embedded.features, kept)
     # Generators rehearse the usual sessions of five classes and five shots.
-    base = Base(_rows(embedded.features, kept), labels, len(given.names), 5, 5, classifier)
-    train = functools.partial(trainer.train_unsaved, label="fitting", hardware=hardware.Hardware())
-    with hardware.exact_products():
-        state = jax.device_put(method.fit(jax.random.key(0), base, train))
-    frozen, arrivals = types.MappingProxyType(chosen), (0,) * len(given.names)
-    return KnowledgeBase(frozen, method, state, tuple(given.names), tuple(hashes), arrivals)
+    base = pipeline.base_session(method, chosen, views, given.labels[kept], ways=5, shots=5)
+    return Model(
+        encoders=chosen,
+        method=method,
+        state=pipeline.fit_method(method, base, seed=0),
+        widths=pipeline.widths(views),
+        names=tuple(given.names),
+        image_hashes=tuple(hashes),
+        arrivals=(0,) * len(given.names),
+    )
 
 
-def add(model: KnowledgeBase, classes: Labelled) -> KnowledgeBase:
+def add(model: Model, classes: Labelled) -> Model:
     """Returns the model with new classes added and known ones refined, in one session.
 
     An image that a class has already learned from is not counted again.
@@ -95,17 +98,20 @@ def add(model: KnowledgeBase, classes: Labelled) -> KnowledgeBase:
     state = model.state
     if len(hashes) > len(state.weights):
         state = table.grow(state, _rounded(len(hashes)))
-    slots = _rounded(len(rows))
-    shots = jax.tree.map(_padded, _rows(embedded.features, kept))
+    learning, labels = np.unique(given.labels[kept], return_inverse=True)
+    written, shots = np.array(rows)[learning], _rows(embedded.features, kept)
+    if type(model.method).add is Method.add:  # Another `add` might learn from the padding.
+        written, shots = _padded(written), jax.tree.map(_padded, shots)
+        labels = _padded(labels, fill=len(written))
     with hardware.exact_products():
-        state = _add(model.method, state, _padded(rows), shots, _padded(given.labels[kept], slots))
+        state = _add(model.method, state, written, shots, labels)
     names = (*model.names, *new)
     return model._replace(
         state=state, names=names, image_hashes=tuple(hashes), arrivals=tuple(arrivals)
     )
 
 
-def remove(model: KnowledgeBase, *names: str) -> KnowledgeBase:
+def remove(model: Model, *names: str) -> Model:
     """Returns the model without these classes. No other class's weights change."""
     require_model(model)
     rows = {row_of(model, name) for name in names}
@@ -117,7 +123,7 @@ def remove(model: KnowledgeBase, *names: str) -> KnowledgeBase:
     )
 
 
-def row_of(model: KnowledgeBase, name: str) -> int:
+def row_of(model: Model, name: str) -> int:
     """Returns a class's row in the table."""
     require_model(model)
     name = text(str(name))

@@ -39,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("error:", one_line(error), file=sys.stderr)
         return 1
     except (KeyboardInterrupt, Preempted) as reason:
-        print("\nstopped; the same command resumes or repeats it", file=sys.stderr)
+        again = "the same command" + ", without --fresh," * ("--fresh" in options)
+        print(f"\nstopped; {again} resumes or repeats it", file=sys.stderr)
         return 143 if isinstance(reason, Preempted) else 130
 
 

@@ -31,6 +31,7 @@ Experiments:
   --config.SETTING=VALUE    override a setting, as in --config.train.epochs=20
   --data_dir=DIR            data sets (default: $FSCIL_DATA_DIR, then your cache folder)
   --workdir=DIR             checkpoints and results (default: runs/NAME)
+  --fresh                   compute every stage again, and replace the stored ones
   --format=STYLE            of analyse and compare: markdown (default), csv or latex
   --tensorboard             also log the losses for TensorBoard
   --profile=DIR             write a trace for XProf or Perfetto
@@ -38,7 +39,7 @@ Experiments:
                             run on several hosts
   --detect_cluster          the same, as SLURM or a TPU pod describes them
 
-Run the same command again to resume it. fscil --version prints the version."""
+Run the same command again, without --fresh, to resume it. fscil --version prints the version."""
 
 
 def run(arguments: list[str]) -> None:
@@ -59,7 +60,7 @@ def run(arguments: list[str]) -> None:
             options.python_tracer_level = 0  # Python's calls would crowd out XLA's operations.
             stack.enter_context(jax.profiler.trace(values.profile, profiler_options=options))
         outcome = runner.run(
-            experiment, values.workdir, parsing.data_dir(values), values.tensorboard
+            experiment, values.workdir, parsing.data_dir(values), values.tensorboard, values.fresh
         )
         if hosts.is_first():
             print(summary.for_terminal(outcome))
@@ -68,12 +69,12 @@ def run(arguments: list[str]) -> None:
 
 def check(arguments: list[str]) -> None:
     from fscil_jax import tables
-    from fscil_jax.runner import results, stages
+    from fscil_jax.runner import reading, results
     from fscil_jax.runner.report import summary
 
     experiment, values = _parse(arguments)
     parsing.start_jax()
-    data = stages.read_data(experiment, parsing.data_dir(values))
+    data = reading.read_data(experiment, parsing.data_dir(values), values.fresh)
     split, rows = data.split, []
     for session in range(split.sessions + 1):
         new = (split.ways, split.ways * split.shots)
@@ -143,6 +144,7 @@ def _parse(arguments: list[str]) -> tuple["Experiment", flags.FlagValues]:
     parsing.define_data_dir(values)
     flags.DEFINE_string("workdir", f"runs/{path.stem}", "Results.", flag_values=values)
     flags.DEFINE_string("profile", None, "A folder for a trace.", flag_values=values)
+    flags.DEFINE_bool("fresh", False, "Reuse no stored stage.", flag_values=values)
     flags.DEFINE_bool("tensorboard", False, "Log events too.", flag_values=values)
     flags.DEFINE_string("coordinator", None, "The first host's address.", flag_values=values)
     flags.DEFINE_integer("num_processes", None, "Hosts.", lower_bound=1, flag_values=values)

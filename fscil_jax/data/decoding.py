@@ -9,7 +9,9 @@ import io
 import math
 import pathlib
 import re
-from typing import Any, NamedTuple
+import struct
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pillow_heif
@@ -21,15 +23,13 @@ from fscil_jax.paths import PathLike
 
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
 MOST_PIXELS = 300_000_000  # Phone cameras reach 200 million.
-TOO_LARGE = f"it has over {MOST_PIXELS // 10**6} million pixels"
+_TOO_LARGE = f"it has over {MOST_PIXELS // 10**6} million pixels"
 HUGE = 2**26  # A PNG or TIFF with more pixels is decoded at a reduced size.
 _LARGE = 1024  # So is a JPEG whose short side has this many.
 _PNG, _JPEG, _JPEG_END = b"\x89PNG", b"\xff\xd8\xff", b"\xff\xd9"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 pillow_heif.register_heif_opener()
-# Pillow refuses twice its limit, and warns between the two.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 
 
 class Stored(NamedTuple):
@@ -45,8 +45,8 @@ def read(content: bytes, least: int) -> Stored:
     if content.startswith((_PNG, *_TIFF)) and (stored := _with_libvips(content, least, "error")):
         return stored
     try:  # Pillow also knows a few more kinds of TIFF, and words what is wrong with a bad file.
-        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
-            require(image.width * image.height <= MOST_PIXELS, TOO_LARGE)
+        with open_header(io.BytesIO(content)) as image:
+            require(image.width * image.height <= MOST_PIXELS, _TOO_LARGE)
             if min(image.size) >= _LARGE:
                 image.draft(None, (least, least))
             return from_pillow(image)
@@ -72,8 +72,28 @@ def format_of(path: PathLike) -> str | None:
     with contextlib.suppress(Exception), pathlib.Path(path).open("rb") as file:
         if (start := file.read(4)).startswith((_PNG, *_TIFF)):
             return "PNG" if start == _PNG else "TIFF"
-        return Image.open(file, formats=FORMATS).format
+        return open_header(file).format
     return None
+
+
+def open_header(file: BinaryIO, formats: Sequence[str] = FORMATS) -> Image.Image:
+    """Returns what `Image.open` does, but also for a 200-megapixel photo.
+
+    `Image.open` refuses those unless its limit is raised, and that limit is the whole program's.
+    """
+    file.seek(0)
+    start = file.read(16)
+    Image.preinit()
+    for name in formats:
+        if name not in Image.OPEN:
+            Image.init()
+        plugin, accepts = Image.OPEN[name]
+        # These are the errors by which a plugin declines a file.
+        with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
+            if accepts and accepts(start) is True:
+                file.seek(0)
+                return plugin(file, "")
+    raise Image.UnidentifiedImageError
 
 
 def from_pillow(image: Image.Image) -> Stored:
@@ -105,7 +125,7 @@ def _with_libvips(content: bytes, least: int, fail_on: str) -> Stored | None:
 
     try:
         image = pyvips.Image.new_from_buffer(content, "", access="sequential", fail_on=fail_on)
-        require(image.width * image.height <= MOST_PIXELS, TOO_LARGE)
+        require(image.width * image.height <= MOST_PIXELS, _TOO_LARGE)
         fields = {name: image.get(name) for name in image.get_fields() if _is_metadata(name)}
         if image.width * image.height > HUGE:
             factor = math.sqrt(16 * image.width * image.height / HUGE)
@@ -143,7 +163,7 @@ def _size(image: Any) -> tuple[int, int]:
 def _has_extra_band(content: bytes) -> bool:
     """Returns whether a TIFF declares a last band that is not alpha, such as infrared."""
     with contextlib.suppress(Exception):  # Pillow does not open every TIFF.
-        tags = getattr(Image.open(io.BytesIO(content), formats=["TIFF"]), "tag_v2", {})
+        tags = getattr(open_header(io.BytesIO(content), ["TIFF"]), "tag_v2", {})
         return tags.get(TiffImagePlugin.EXTRASAMPLES) == (0,)
     return False
 

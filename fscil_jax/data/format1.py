@@ -6,12 +6,16 @@ same reading tells that such a picture is one of their own.
 
 import contextlib
 import io
+import math
+import pathlib
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from fscil_jax.data import colours, decoding
 from fscil_jax.data.pictures import Picture
+
+_FORMATS = ("PNG", "TIFF", "PPM", "JPEG2000")
 
 
 def decode(picture: Picture) -> Image.Image | None:
@@ -23,8 +27,10 @@ def decode(picture: Picture) -> Image.Image | None:
         if isinstance(picture, Image.Image):
             return _rgb(ImageOps.exif_transpose(picture)) if picture.mode[0] in "IF" else None
         source = io.BytesIO(picture) if isinstance(picture, bytes) else picture
-        with Image.open(source, formats=("PNG", "TIFF", "PPM", "JPEG2000")) as image:
-            if image.width * image.height <= decoding.HUGE:
+        with source if isinstance(source, io.BytesIO) else pathlib.Path(source).open("rb") as file:
+            if math.prod(decoding.open_header(file, _FORMATS).size) > decoding.HUGE:
+                return None
+            with Image.open(source, formats=_FORMATS) as image:  # Given a path, it maps some files.
                 return _rgb(ImageOps.exif_transpose(image))
     return None
 

@@ -33,7 +33,7 @@ def decode(picture: Picture, least: int = 256, ignore_profile: bool = False) -> 
     except Image.UnidentifiedImageError as error:
         raise UserError("it is empty, damaged or not an image in a supported format") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise UserError(decoding.TOO_LARGE) from error
+        raise UserError(f"Pillow finds it too large: {error}") from error
     except UserError:
         raise
     except Exception as error:  # Decoders meet damage with many types of error.

@@ -99,5 +99,5 @@ def deferred_sigterm() -> Iterator[threading.Event]:
         yield asked
     finally:
         signal.signal(signal.SIGTERM, previous)
-    if asked.is_set():  # It came after the last look at the event.
+    if gathered(asked.is_set()).any():  # It came after the last look at the event.
         raise Preempted

@@ -1,6 +1,7 @@
 """What this machine has, and which arithmetic is fastest on it."""
 
 import contextlib
+import functools
 import os
 import pathlib
 import platform
@@ -67,7 +68,10 @@ def describe(hardware: Hardware) -> dict[str, Any]:
 
 def _processor() -> dict[str, str]:
     """Returns Linux's description of the processor; other systems use the portable path."""
-    if platform.system() != "Linux":
-        return {}
+    return _cpuinfo() if platform.system() == "Linux" else {}
+
+
+@functools.cache  # Reading it takes milliseconds on a large server, and each prediction asks.
+def _cpuinfo() -> dict[str, str]:
     lines = pathlib.Path("/proc/cpuinfo").read_text().splitlines()
     return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}

@@ -50,10 +50,14 @@ class Hardware:
     def replicate(self, tree: Any) -> Any:
         """Returns arrays that every host has, with a copy on every device."""
         sharding = jax.NamedSharding(self.mesh, jax.P())
-        return jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__),
-            jax.tree.map(np.asarray, tree),
-        )
+
+        def place(x: Any) -> jax.Array:
+            if isinstance(x, jax.Array) and (x.sharding == sharding or jax.process_count() == 1):
+                return jax.device_put(x, sharding)  # Which copies nothing that is in place.
+            x = np.asarray(x)
+            return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
+
+        return jax.tree.map(place, tree)
 
     def scatter(self, images: Any, rows: np.ndarray) -> jax.Array:
         """Returns `images[rows]`, divided among the devices along the second axis of `rows`.

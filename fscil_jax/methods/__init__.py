@@ -1,9 +1,8 @@
 """One file per method, and the table that names them."""
 
-import dataclasses
 from typing import Any
 
-from fscil_jax.errors import require_choice
+from fscil_jax import kinds
 from fscil_jax.methods.biag import BiAG
 from fscil_jax.methods.biag_literal import LiteralBiAG
 from fscil_jax.methods.calibrated import Calibrated
@@ -28,11 +27,4 @@ KINDS: dict[str, type[Method]] = {**METHODS, "rhd": Rhd, "tlce": Tlce}
 
 def method_to_dict(method: Method) -> dict[str, Any]:
     """Returns the method's settings, and under "kind" its name in `KINDS`."""
-    kinds = {cls: kind for kind, cls in KINDS.items()}
-    return {"kind": kinds[type(method)], **dataclasses.asdict(method)}
-
-
-def method_from_dict(fields: dict[str, Any]) -> Method:
-    """The inverse of `method_to_dict`."""
-    require_choice("kind", fields["kind"], KINDS)
-    return KINDS[fields["kind"]](**{k: v for k, v in fields.items() if k != "kind"})
+    return kinds.to_dict(method, KINDS, "KINDS")

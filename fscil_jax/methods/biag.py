@@ -61,7 +61,7 @@ class BiAG(Generative):
         directions = unit(base.features)
         lead = jnp.sum(directions * (means - means.mean(0, keepdims=True))[base.labels], -1).mean()
         scale = self.sharpness / jnp.maximum(lead, 1e-3)
-        return self._task(key, base.features.shape[1], loss, (means, images, scale))
+        return self._task(key, base, loss, (means, images, scale))
 
     def episode_loss(
         self,

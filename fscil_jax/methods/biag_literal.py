@@ -33,7 +33,7 @@ class LiteralBiAG(Generative):
     def task(self, key: PRNGKeyArray, base: Base) -> Task:
         """Returns step 2 of the paper's Algorithm 1."""
         loss = functools.partial(self.episode_loss, base.ways)
-        return self._task(key, base.features.shape[1], loss, (base.means(), base.trained_weights()))
+        return self._task(key, base, loss, (base.means(), base.trained_weights()))
 
     def episode_loss(
         self, ways: int, params: PyTree, data: PyTree, step_key: PRNGKeyArray, key: PRNGKeyArray

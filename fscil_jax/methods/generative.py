@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from fscil_jax.errors import require, require_range
 from fscil_jax.methods import table
-from fscil_jax.methods.method import Method, Session
+from fscil_jax.methods.method import Base, Method, Session
 from fscil_jax.methods.table import State
 from fscil_jax.models.generator import Architecture, Classes, Generator
 from fscil_jax.training.episodes import EpisodeLoss, episodic_task
@@ -56,11 +56,11 @@ class Generative(Architecture, Method):
     def _apply(self, params: PyTree, classes: Classes) -> Float[Array, "new d"]:
         return jnp.asarray(self.generator.apply({"params": params}, classes))
 
-    def _task(self, key: PRNGKeyArray, width: int, loss: EpisodeLoss, data: PyTree) -> Task:
-        require(len(data[0]) > 1, "a generator needs at least two base classes to learn from")
+    def _task(self, key: PRNGKeyArray, base: Base, loss: EpisodeLoss, data: PyTree) -> Task:
+        require(base.classes > 1, "a generator needs at least two base classes to learn from")
 
         def init(key: PRNGKeyArray) -> PyTree:
-            row, kept = jnp.ones((1, width)), jnp.ones(1, bool)
+            row, kept = jnp.ones((1, base.features.shape[1])), jnp.ones(1, bool)
             return self.generator.init(key, Classes(row, kept, row, row, kept))["params"]
 
         schedule = {"steps": self.steps, "episodes": self.episodes}

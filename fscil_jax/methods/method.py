@@ -1,8 +1,8 @@
-"""What every method is: settings, and three pure functions over a `State`."""
+"""What every method is: settings, and `fit`, `add` and `score`, pure functions over a `State`."""
 
 import abc
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, final
 
 import chex
@@ -16,7 +16,7 @@ from fscil_jax.methods.table import State, Statistics
 from fscil_jax.training.task import Train, train_at_once
 
 
-def locate(view: str, encoders: Iterable[str]) -> tuple[str, str]:
+def split_view(view: str, encoders: Iterable[str]) -> tuple[str, str]:
     """Returns the encoder that "<encoder>/<view>" names, by default the first, and the view."""
     encoder, _, name = view.rpartition("/")
     return encoder or next(iter(encoders)), name
@@ -59,7 +59,11 @@ class Session(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Method(abc.ABC):
-    """Subclasses define `fit` and `generate`. Their fields are `config.methods.<name>`."""
+    """Subclasses define `fit`. Their fields are the settings under `config.methods.<name>`.
+
+    By default `add` writes the rows that `generate` returns, and `score` multiplies `query` with
+    the weights. A method may override those two small steps, or `add` and `score` themselves.
+    """
 
     view: str = "last"  # "<encoder>/<view>", or a view of the first encoder.
     # Whether `attention` reads the other classes only from `state.shared`, which never changes.
@@ -71,11 +75,17 @@ class Method(abc.ABC):
         return self.view
 
     @final
+    def views_by_encoder(self, encoders: Collection[str]) -> dict[str, list[str]]:
+        """Returns the encoders that the method reads, with the views that it reads of each."""
+        read = [split_view(view, encoders) for view in jax.tree.leaves(self.views)]
+        return {name: [view for owner, view in read if owner == name] for name, _ in read}
+
+    @final
     def select(self, by_encoder: Mapping[str, Mapping[str, Any]]) -> PyTree:
         """Returns the features that `views` names, out of each encoder's views."""
 
         def one(view: str) -> Any:
-            encoder, name = locate(view, by_encoder)
+            encoder, name = split_view(view, by_encoder)
             return by_encoder[encoder][name]
 
         return jax.tree.map(one, self.views)
@@ -84,19 +94,22 @@ class Method(abc.ABC):
     def fit(self, key: PRNGKeyArray, base: Base, train: Train = train_at_once) -> State:
         """Returns the state after the base session, with one row per base class."""
 
-    @abc.abstractmethod
     def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
-        """Returns the weights of a session's classes."""
+        """Returns the weights of a session's classes: by default, the queries of their means."""
+        return self.query(state, session.prototypes)
 
-    def summarise(self, state: State, features: PyTree, labels: Array, classes: int) -> Statistics:
-        """Returns the per-class sums that `add` takes."""
+    def summarise(self, state: State, features: PyTree, labels: Array, classes: int) -> PyTree:
+        """Returns what `add` needs of a session's images: by default, each class's count and sum.
+
+        A method with its own `add` may return anything, such as the features themselves.
+        """
         return table.summarise(features, labels, classes)
 
     def add(self, state: State, rows: Int[Array, " new"], statistics: Statistics) -> State:
         """Returns the state with `statistics` added to the distinct `rows` (BiAG's Equations 5, 6).
 
-        A row that is already seen is refined. Entries with a count of zero are padding. No other
-        row changes.
+        A row that is already seen is refined, and no other row changes. Entries with a count of
+        zero are padding, which an `add` that overrides this one is never given.
         """
         chex.assert_tree_shape_prefix(statistics, rows.shape)
         is_new = statistics["count"] > 0
@@ -113,11 +126,10 @@ class Method(abc.ABC):
         return None
 
     def query(self, state: State, features: PyTree) -> Float[Array, "n d"]:
-        """Returns images in the space of the weights. It may read only `state.shared`."""
+        """Returns images in the space of the weights."""
         return unit(features)
 
-    @final
     def score(self, state: State, features: PyTree) -> Float[Array, "n c"]:
-        """Returns each image's score for each class, and minus infinity for unseen rows."""
+        """Returns each image's score for each row of the table. Unseen rows never win."""
         chex.assert_rank(jax.tree.leaves(features), 2)
         return table.compare(state, self.query(state, features))

@@ -5,7 +5,7 @@ import dataclasses
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fscil_jax.methods import table
-from fscil_jax.methods.method import Base, Method, Session
+from fscil_jax.methods.method import Base, Method
 from fscil_jax.methods.table import State
 from fscil_jax.models.memory import activated
 from fscil_jax.training.task import Train, train_at_once
@@ -18,9 +18,6 @@ class Rhd(Method):
     def fit(self, key: PRNGKeyArray, base: Base, train: Train = train_at_once) -> State:
         statistics = base.statistics()
         return State({}, statistics, activated(table.prototypes(statistics)))
-
-    def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
-        return activated(session.prototypes)
 
     def query(self, state: State, features: Float[Array, "n d"]) -> Float[Array, "n d"]:
         return activated(features)

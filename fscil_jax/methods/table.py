@@ -1,5 +1,6 @@
 """The class table: a fixed number of rows, of which those with images are seen."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ Statistics = dict[str, PyTree]
 class State(NamedTuple):
     """All that a method knows."""
 
-    shared: dict[str, Any]  # Fixed after the base session.
+    shared: dict[str, Any]  # All that is not per class. The default `add` never changes it.
     statistics: Statistics
     weights: Float[Array, "c d"]
 
@@ -38,18 +39,28 @@ def prototypes(statistics: Statistics) -> PyTree:
 
 def compare(state: State, queries: Float[Array, "n d"]) -> Float[Array, "n c"]:
     """Returns each query's product with each weight, and minus infinity for unseen rows."""
-    return jnp.where(state.seen[None], queries @ state.weights.T, -jnp.inf)
+    return masked(state, queries @ state.weights.T)
+
+
+def masked(state: State, scores: Float[Array, "n c"]) -> Float[Array, "n c"]:
+    """Returns the scores, with minus infinity for unseen rows."""
+    return jnp.where(state.seen[None], scores, -jnp.inf)
+
+
+def map_rows(function: Callable[[Array], Array], state: State) -> State:
+    """Returns the state with `function` applied to every array that has one row per class."""
+    return State(state.shared, *jax.tree.map(function, (state.statistics, state.weights)))
 
 
 def grow(state: State, capacity: int) -> State:
-    """Returns the state with unseen rows appended. Shapes change, so call it outside `jit`."""
+    """Returns the state with unseen rows appended. A jitted step compiles once per capacity."""
 
     def pad(rows: Array) -> Array:
         return jnp.pad(rows, [(0, capacity - len(rows))] + [(0, 0)] * (rows.ndim - 1))
 
-    return State(state.shared, jax.tree.map(pad, state.statistics), pad(state.weights))
+    return map_rows(pad, state)
 
 
 def forget(state: State, rows: Int[Array, " n"]) -> State:
     """Returns the state with `rows` zeroed, and so unseen."""
-    return State(state.shared, *jax.tree.map(lambda x: x.at[rows].set(0), state[1:]))
+    return map_rows(lambda column: column.at[rows].set(0), state)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fscil_jax.algebra import unit
 from fscil_jax.errors import require_range
 from fscil_jax.methods import table
-from fscil_jax.methods.method import Base, Method, Session
+from fscil_jax.methods.method import Base, Method
 from fscil_jax.methods.table import State
 from fscil_jax.models.memory import activated
 from fscil_jax.training.task import Train, train_at_once
@@ -34,15 +34,12 @@ class Tlce(Method):
 
     def fit(self, key: PRNGKeyArray, base: Base, train: Train = train_at_once) -> State:
         statistics = base.statistics()
-        return State({}, statistics, self._joined(table.prototypes(statistics)))
-
-    def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
-        return self._joined(session.prototypes)
+        return State({}, statistics, self._side_by_side(table.prototypes(statistics)))
 
     def query(self, state: State, features: Pair) -> Float[Array, "n d"]:
-        return self._joined(features)
+        return self._side_by_side(features)
 
-    def _joined(self, pair: Pair) -> Float[Array, "n d"]:
+    def _side_by_side(self, pair: Pair) -> Float[Array, "n d"]:
         """Weights and queries each carry the square root of a network's share."""
         rhd, tkn = pair["rhd"], pair["tkn"]
         parts = (1 - self.tkn_share) ** 0.5 * activated(rhd), self.tkn_share**0.5 * unit(tkn)

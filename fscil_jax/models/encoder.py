@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -13,6 +14,7 @@ from fscil_jax.algebra import cosine, per_channel
 from fscil_jax.errors import require, require_choice, require_range
 from fscil_jax.hardware.arithmetic import Arithmetic
 from fscil_jax.models import views
+from fscil_jax.models.network_config import NetworkConfig
 from fscil_jax.models.networks import NETWORKS, Published
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.models.views import STACK, Pixels
@@ -25,7 +27,7 @@ class EncoderSettings:
     """Settings under `config.encoders.<name>`."""
 
     network: str = "resnet18"
-    weights: str = ""  # A local copy of a pretrained network's folder; by default it is fetched.
+    weights: str = ""  # A saved model to start from, or a local copy of a pretrained network.
     size: int = 0  # Of the input; 0 is the pretrained network's, or else the data set's.
     resize: int = 0  # Of the short side before the crop; 0 keeps its usual ratio to `size`.
     projection: int = 0  # The width of a linear layer after the network; 0 is none.
@@ -36,41 +38,44 @@ class EncoderSettings:
     views: tuple[str, ...] = ()  # Layers to keep, beside those that methods read.
 
     def __post_init__(self) -> None:
-        require_choice("network", self.network, NETWORKS)
         require_choice("head", self.head, ("linear", "cosine"))
         require_range(self, "scale", low=0.01)
         require_range(self, "size", "resize", "projection", "seed", low=0, high=2**16)
-        require(self.published or not self.weights, "weights needs a pretrained network")
-        patch = getattr(NETWORKS[self.network].module, "patch", 1)
+
+    def check(self) -> None:
+        """Raises unless a new encoder can be built from these settings and `NETWORKS`."""
+        require_choice("network", self.network, NETWORKS)
+        network = NETWORKS[self.network].module
+        patch = getattr(network, "patch", 1)
         require(self.size % patch == 0, f"size must be a multiple of the patch size, {patch}")
         for view in self.views:
-            self.require_view("views", view)
+            self.require_view("views", view, network)
 
     @property
     def published(self) -> Published | None:
-        return NETWORKS[self.network].published
+        """Where the network's pretrained weights are, if it has any."""
+        return NETWORKS[self.network].published if self.network in NETWORKS else None
 
-    @property
-    def extras(self) -> tuple[str, ...]:
-        """The network's outputs that the stack leaves out."""
-        return getattr(NETWORKS[self.network].module, "extras", ())
-
-    def require_view(self, setting: str, view: str) -> None:
-        """Raises unless the encoder has the layers that `view` names."""
-        layers = [*NETWORKS[self.network].module.layers, *self.extras, STACK]
+    def require_view(self, setting: str, view: str, network: Any) -> None:
+        """Raises unless an encoder around `network` has the layers that `view` names."""
+        layers = [*network.layers, *getattr(network, "extras", ()), STACK]
         for layer in views.parse(view).layers:
             require_choice(setting, layer, layers + ["backbone"] * bool(self.projection))
 
     def preprocessing(self, data: Preprocessing | None = None) -> Preprocessing:
         """Returns a pretrained network's own, else the data set's, at the sizes that are set."""
         usual = NETWORKS[self.network].preprocessing if self.published or not data else data
+        return self.resized(usual)
+
+    def resized(self, usual: Preprocessing) -> Preprocessing:
+        """Returns `usual` at the sizes that are set."""
         size = self.size or usual.size
         resize = self.resize or round(size * usual.resize / usual.size)
-        require(16 <= size <= resize or not (self.size or self.resize), _SIZES.format(resize, size))
+        require(
+            16 <= size <= resize or not (self.size or self.resize),
+            f"an encoder's size must be from 16 to its resize ({resize}), not {size}",
+        )
         return dataclasses.replace(usual, size=size, resize=resize)
-
-
-_SIZES = "an encoder's size must be from 16 to its resize ({}), not {}"
 
 
 class Encoder(nn.Module):
@@ -80,9 +85,16 @@ class Encoder(nn.Module):
     preprocessing: Preprocessing
     classes: int = 0
     arithmetic: Arithmetic = Arithmetic()
+    config: NetworkConfig = NetworkConfig(None)  # By default, of `NETWORKS[settings.network]`.
+
+    def __post_init__(self) -> None:
+        if self.config.module is None:
+            self.settings.check()
+            self.config = NetworkConfig(NETWORKS[self.settings.network].module)
+        super().__post_init__()
 
     def setup(self) -> None:
-        self.network = NETWORKS[self.settings.network].module.clone(arithmetic=self.arithmetic)
+        self.network = self.config.module.clone(arithmetic=self.arithmetic)
         if self.settings.projection:
             self.projection = nn.Dense(self.settings.projection)
         if self.settings.stages:
@@ -92,16 +104,16 @@ class Encoder(nn.Module):
 
     def __call__(self, images: Pixels, train: bool = False) -> Float[Array, "n c"]:
         """Returns the base classes' logits: BiAG's Equation 1, or TLCE's Equations 2 and 8."""
-        return self._head(self.features(images, train), self.classifier)
+        return self.logits(self.features(images, train), self.classifier)
 
-    def turned_logits(self, images: Pixels, train: bool = False) -> Float[Array, "n 4*c"]:
-        """Returns the logits of the base classes, then of each quarter turn of them.
-
-        A turned class's weight is its class's, rolled by a quarter of its length per turn.
-        """
-        width = self.classifier.shape[1]
-        weights = [jnp.roll(self.classifier, turns * width // 4, axis=1) for turns in range(4)]
-        return self._head(self.features(images, train), jnp.concatenate(weights))
+    @nn.nowrap
+    def logits(
+        self, features: Float[Array, "n d"], weights: Float[Array, "c d"]
+    ) -> Float[Array, "n c"]:
+        """Returns the head's output for a classifier's weights."""
+        if self.settings.head == "cosine":
+            return self.settings.scale * cosine(features, weights)
+        return features @ weights.T
 
     @nn.nowrap
     def initial(self, key: PRNGKeyArray) -> Variables:
@@ -139,11 +151,6 @@ class Encoder(nn.Module):
         by_copy = [self._layers(copy) for copy in itertools.islice(views.copies(images), most)]
         return {name: view.read(by_copy) for name, view in wanted.items()}
 
-    def _head(self, features: Array, weights: Float[Array, "c d"]) -> Float[Array, "n c"]:
-        if self.settings.head == "cosine":
-            return self.settings.scale * cosine(features, weights)
-        return features @ weights.T
-
     def _layers(self, images: Pixels, train: bool = False) -> dict[str, Float[Array, "n d"]]:
         x = images.astype(jnp.float32) / 255
         mean = per_channel(jnp.array(self.preprocessing.mean), x)
@@ -151,18 +158,29 @@ class Encoder(nn.Module):
         layers = self.network((x - mean) / std, train)
         if self.settings.projection:
             layers |= {"backbone": layers["last"], "last": self.projection(layers["last"])}
-        stacked = [layer for name, layer in layers.items() if name not in self.settings.extras]
+        extras = getattr(self.network, "extras", ())
+        stacked = [layer for name, layer in layers.items() if name not in extras]
         return {**layers, STACK: views.side_by_side(stacked)}
 
 
 class Frozen(NamedTuple):
-    """An encoder after its last training stage."""
+    """An encoder with its variables."""
 
     module: Encoder
     variables: Variables
+    # Its classifier is untrained, is of other classes, or was left behind by a later stage.
+    classifier_is_stale: bool = False
 
     def classifier(self, view: str) -> Float[Array, "c d"] | None:
         """Returns the base classifier's weights, if they were trained on this view's layer."""
-        is_current = self.module.settings.stages[-1:] == ("supervised",)
         is_its_layer = views.parse(view.rpartition("/")[2]).layers == ("last",)
-        return self.variables["params"]["classifier"] if is_current and is_its_layer else None
+        if self.classifier_is_stale or not is_its_layer:
+            return None
+        return self.variables["params"].get("classifier")
+
+    def with_views(self, names: Iterable[str]) -> "Frozen":
+        """Returns the same encoder, set to embed exactly these views."""
+        settings = dataclasses.replace(self.module.settings, views=tuple(sorted(set(names))))
+        for view in settings.views:
+            settings.require_view("the view", view, self.module.config.module)
+        return self._replace(module=self.module.clone(settings=settings))

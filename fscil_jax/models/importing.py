@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
@@ -144,11 +145,11 @@ def _layer(take: Take, ours: str, theirs: str) -> Flat:
     return {f"{ours}/{kind}": weight.T, f"{ours}/bias": take(f"{theirs}.bias")}
 
 
-def _resampled(positions: np.ndarray, grid: int) -> np.ndarray:
+def _resampled(positions: np.ndarray, grid: int) -> Any:
     """Returns the class token's position, then the patches' on a new grid."""
     side = round((len(positions) - 1) ** 0.5)
     if side == grid:
         return positions
     method, shape = jax.image.ResizeMethod.CUBIC_PYTORCH, (grid, grid, positions.shape[1])
     patches = jax.image.resize(positions[1:].reshape(side, side, -1), shape, method, False)
-    return np.concatenate([positions[:1], np.reshape(patches, (grid * grid, -1))])
+    return jnp.concatenate([positions[:1], patches.reshape(grid * grid, -1)])

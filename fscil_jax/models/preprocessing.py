@@ -16,4 +16,4 @@ class Preprocessing:
     # as Hugging Face's processors do. "stretch" resizes both sides to `resize`.
     fit: str = "crop"
     # Pixels are taken as they are stored, and not converted from their colour profile to sRGB.
-    ignore_profiles: bool = dataclasses.field(default=False, metadata={"opt_in": True})
+    ignore_profiles: bool = False

@@ -1,9 +1,12 @@
-"""The stages of a run. Each is stored under a hash of its inputs, and reused if it is there."""
+"""The pipeline's steps inside a run's cache.
 
-import contextlib
+A stage is found by a hash of its settings, its images, the stage before it, and what its code
+computes. `fit` and the sessions are cheap, and always run.
+"""
+
 import dataclasses
-import pathlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,40 +14,34 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from fscil_jax import __version__, embedding, hardware, progress, sessions, trainer
-from fscil_jax.config import STAGES, Experiment
-from fscil_jax.data import cache, images
-from fscil_jax.data.dataset import Dataset
-from fscil_jax.data.protocol import Protocol
-from fscil_jax.hardware import hosts
-from fscil_jax.methods import method_to_dict
-from fscil_jax.methods.method import Base, Method
+from fscil_jax import hardware, methods, pipeline, progress, sessions
+from fscil_jax.config import Experiment
+from fscil_jax.data.images import Prepared
+from fscil_jax.embedding import Embedder, Views
+from fscil_jax.errors import printable, require
+from fscil_jax.hardware import Hardware
+from fscil_jax.hashing import fingerprint
+from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
 from fscil_jax.metrics import Accuracies
-from fscil_jax.models.encoder import Encoder, Frozen
-from fscil_jax.paths import PathLike
-from fscil_jax.storage import checkpoints, journal, pretrained, workdir
-from fscil_jax.storage.workdir import Workdir, fingerprint
-from fscil_jax.training.task import Task
-
-Encoders = dict[str, Frozen]
-Features = dict[str, dict[str, embedding.Views]]  # By encoder, then "base", "pool" or "test".
-run_draws = jax.jit(sessions.run_draws, static_argnums=0)
+from fscil_jax.models.encoder import Frozen, Variables
+from fscil_jax.runner import checkpointing, programs
+from fscil_jax.runner.cache import Cache, announce
+from fscil_jax.runner.reading import Data
+from fscil_jax.storage import checkpoints, initial, journal
+from fscil_jax.training.task import Task, Train
 
 
-class Data(NamedTuple):
-    """An experiment's images, all of which were read once without error."""
+class Keyed(NamedTuple):
+    """An encoder, and what tells it from others in the cache. See `Cache.stage`."""
 
-    dataset: Dataset
-    split: Protocol
-    digests: np.ndarray  # By row of the data set. They may be zero outside the split.
+    encoder: Frozen
+    key: str
+    made_from: str = ""  # A hash of its variables, if a stage trained them.
 
-    @property
-    def sha256(self) -> str:
-        """A hash of all that the run reads."""
-        used = np.zeros_like(self.digests)
-        used[self.split.rows] = self.digests[self.split.rows]
-        return fingerprint(used, self.dataset.labels, self.dataset.names, self.split.sha256)
+
+Encoders = Mapping[str, Keyed]
+Embedded = dict[str, dict[str, Views]]  # By encoder, then by "base", "pool" or "test".
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,148 +50,129 @@ class Run:
 
     experiment: Experiment
     data: Data
-    hardware: hardware.Hardware
-    folder: Workdir
+    cache: Cache
     log: journal.Log = journal.discard
+    may_train_encoders: bool = True
+
+    @property
+    def hardware(self) -> Hardware:
+        return hardware.detect(self.experiment.precision)
 
 
-def read_data(experiment: Experiment, data_dir: pathlib.Path) -> Data:
-    """Returns the checked data. Each host decodes its share of the images."""
-    dataset, split = experiment.prepare(data_dir)
-    # The split's hash covers the images that a cap leaves out.
-    rows = np.unique(np.concatenate([split.rows, *split.defining]))
-    version = getattr(dataset.images, "version", "")
-    name = f"pixels-{__version__}-{version}"
-    digests = cache.load(name) if version else None
-    digests = np.zeros((len(dataset.labels), 8), np.uint8) if digests is None else digests
-    share = rows[jax.process_index() :: jax.process_count()]
-    missing = share[~digests[share].any(1)]
-    if len(missing) and isinstance(dataset.images, images.Files):
-        progress.log.info("checking %d images", len(missing))
-    digests[missing] = images.digests(dataset.images, missing)
-    digests = hosts.gathered(digests).max(0)
-    if version and len(missing):
-        cache.save(name, digests)
-    images.require_readable(dataset.images, np.sort(split.rows[~digests[split.rows].any(1)]))
-    return Data(dataset, split, digests)
+def initial_encoder(experiment: Experiment, data: Data, name: str) -> Keyed:
+    """Returns an encoder before its training stages."""
+    settings, classes = experiment.encoders[name], data.split.names[: data.split.base_classes]
+    arguments = settings, data.dataset.preprocessing, classes, experiment.seed_of(name), name
+    encoder = initial.encoder(*arguments).with_views(experiment.views_of(name))
+    if settings.weights:
+        note = "with a new classifier" if settings.stages else "without a classifier"
+        note = note if encoder.classifier_is_stale else "with its classifier"
+        progress.log.info("%s: starting from %s, %s", name, printable(settings.weights), note)
+    return Keyed(encoder, programs.digest(lambda: initial.encoder(*arguments).variables))
 
 
-def fetch_weights(experiment: Experiment) -> None:
-    """Makes sure of every pretrained network's file, before any encoder trains."""
-    for settings in experiment.encoders.values():
-        if settings.published:
-            pretrained.locate(settings, settings.published)
+def train_stage(run: Run, name: str, stage: str, before: Keyed) -> Keyed:
+    """Returns an encoder after one more training stage."""
+    experiment, data, label = run.experiment, run.data, f"{name}-{stage}"
+    recipe, key = experiment.recipe(stage), before.key
+
+    def step(variables: Variables, train: Train, machine: Hardware = programs.Plain()) -> Frozen:  # noqa: B008
+        encoder, seed = before.encoder._replace(variables=variables), experiment.seed_of(name)
+        images, base = data.dataset.images, data.split.base
+        return pipeline.train_encoder(encoder, recipe, seed, images, base, machine, train)
+
+    def train(task: Task) -> Variables:
+        nonlocal key
+        program = programs.of_training(step, before.encoder.variables) or programs.of_task(task)
+        settings = recipe, before.encoder.module.preprocessing, experiment.precision
+        key = fingerprint(key, settings, data.base_sha256, program)
+        folder = run.cache.stage(stage, key, made_from=before.made_from)
+        require(
+            run.may_train_encoders or checkpointing.is_finished(task, folder),
+            f"the run's {label} is gone, or its code or JAX has changed since; run it again",
+        )
+        return checkpointing.train(task, folder, label, run.hardware, run.log)
+
+    encoder = step(before.encoder.variables, train, run.hardware)
+    return Keyed(encoder, key, made_from=fingerprint(encoder.variables))
 
 
-@contextlib.contextmanager
-def open_run(
-    experiment: Experiment,
-    data: Data,
-    path: PathLike,
-    recorded: dict[str, Any] | None = None,
-) -> Iterator[Run]:
-    """Yields the run, with its folder locked.
-
-    A finished run opens under its `recorded` settings, which may lack those added since.
-    """
-    with workdir.claim(path, recorded or experiment.to_dict(), data.sha256) as folder:
-        yield Run(experiment, data, hardware.detect(experiment.precision), folder)
-
-
-def train_encoder(run: Run, name: str, stages: int | None = None) -> Frozen:
-    """Returns the encoder after its training stages, or after the first `stages` of them."""
-    experiment, (dataset, split, digests) = run.experiment, run.data
-    settings = experiment.with_views(name)
-    module = Encoder(settings, settings.preprocessing(dataset.preprocessing), split.base_classes)
-    seed = (experiment.seed + settings.seed) % 2**31
-    from_scratch = settings.stages and not settings.published
-    variables = None if from_scratch else pretrained.initial_variables(module, seed)
-    if not settings.stages:
-        return Frozen(module, variables or {})
-
-    # Neither its name nor its views are reasons to train an encoder again.
-    inputs: list[Any] = [
-        dataclasses.replace(settings, views=(), stages=(), weights=""),
-        (module.preprocessing, seed, experiment.precision),
-        fingerprint(digests[split.base.rows], split.base.labels, variables),
-    ]
-    side = module.preprocessing.resize
-    prepared = images.Prepared(dataset.images, split.base.rows, module.preprocessing, side)
-    source = prepared.kept(run.hardware.room_for_images())
-    fast = module.clone(arithmetic=run.hardware.arithmetic)
-    for stage in settings.stages[:stages]:
-        make_task, recipe = STAGES[stage][0], getattr(experiment, STAGES[stage][1])
-        inputs.append(recipe)
-        task = make_task(fast, recipe, seed, source, split.base.labels, variables)
-        folder = run.folder.stage(stage, inputs)
-        variables = trainer.train(task, folder, f"{name}-{stage}", run.hardware, run.log)
-    return Frozen(module, variables or {})
+def train_encoder(run: Run, name: str, encoder: Keyed) -> Keyed:
+    """Returns an initial encoder after all its training stages."""
+    for stage in run.experiment.encoders[name].stages:
+        encoder = train_stage(run, name, stage, encoder)
+    return encoder
 
 
 def embed(
     run: Run,
     name: str,
-    encoder: Frozen,
+    keyed: Keyed,
     parts: tuple[str, ...] = ("base", "pool", "test"),
     alter: Callable[[np.ndarray, int], np.ndarray] | None = None,
-) -> dict[str, embedding.Views]:
+) -> dict[str, Views]:
     """Returns the views of the base images, the new classes' pool and the test images.
 
-    `alter` changes each image first. Its `__name__` identifies it in the stage's hash.
+    `alter` changes each image first.
     """
-    embedder = embedding.block_embedder(encoder, run.hardware)
-    settings, preprocessing = encoder.module.settings, encoder.module.preprocessing
-    inputs = fingerprint(
-        (settings.network, settings.views, preprocessing, run.experiment.precision),
-        (encoder.variables, alter and alter.__name__),
-    )
-    features, size = {}, preprocessing.size
-    for part in parts:
-        rows = getattr(run.data.split, part).rows
-        source = images.Prepared(run.data.dataset.images, rows, preprocessing, size, alter)
-        folder = run.folder.stage(f"{name}-{part}-features", inputs, run.data.digests[rows])
-        shard = embedding.shard_length(size)
-        features[part] = embedding.embed_stored(embedder, source, folder, shard)
-    return features
+    encoder, data = keyed.encoder, run.data
+    embedder, preprocessing = Embedder(encoder.module, run.hardware), encoder.module.preprocessing
+
+    def embed_part(part: str) -> Views:
+        rows, label = getattr(data.split, part).rows, f"{name}-{part}-features"
+        images = Prepared(data.dataset.images, rows, preprocessing, preprocessing.size, alter)
+        settings = preprocessing, run.experiment.precision, pipeline.shard_length(images.side)
+        inputs = keyed.key, settings, data.digests[rows], programs.of_embedding(encoder, images)
+        folder = run.cache.stage(label, inputs, made_from=keyed.made_from)
+        if checkpoints.steps(folder):
+            announce(label, "reusing", folder)
+
+        def keep(start: int, compute: Callable[[], Views]) -> Views:
+            return checkpoints.cached(folder / str(start), compute)
+
+        return pipeline.embed(encoder, images, embedder, label, keep)
+
+    return {part: embed_part(part) for part in parts}
 
 
-def fit(run: Run, name: str, method: Method, encoders: Encoders, features: Features) -> State:
-    """Returns the method's state after the base session, as Orbax reads it back."""
-    experiment, split = run.experiment, run.data.split
-    view = jax.tree.leaves(method.views)[0]
-    base = Base(
-        features=read(method, features, "base"),
-        labels=jnp.asarray(split.base.labels),
-        classes=split.base_classes,
-        ways=split.ways,
-        shots=split.shots,
-        classifier=encoders[experiment.locate(view)[0]].classifier(view),
+def fit(run: Run, name: str, method: Method, encoders: Encoders, embedded: Embedded) -> State:
+    """Returns the method's state after the base session. Only what it trains is stored."""
+    split, frozen = run.data.split, {name: keyed.encoder for name, keyed in encoders.items()}
+    features = read(method, embedded, "base")
+    base = pipeline.base_session(
+        method, frozen, features, split.base.labels, split.ways, split.shots
     )
-    inputs = fingerprint(method, jax.device_get(base), experiment.seed)
-    kind = method_to_dict(method)["kind"]
+    values = base.features, base.classifier
+    keys = [encoders[name].key for name in method.views_by_encoder(encoders)]
+
+    def step(values: PyTree, train: Train) -> State:
+        features, classifier = values
+        given = base._replace(features=features, classifier=classifier)
+        return pipeline.fit_method(method, given, run.experiment.seed, train)
 
     def train(task: Task) -> dict[str, Any]:
-        folder = run.folder.stage(f"{kind}-training", inputs)
-        return trainer.train(task, folder, f"{name}-training", hardware.Hardware(), run.log)
+        program = programs.of_training(step, values) or programs.of_task(task)
+        keys.append(fingerprint(method, run.data.base_sha256, program))  # It may train again.
+        stage = f"{methods.method_to_dict(method)['kind']}-training"
+        folder = run.cache.stage(stage, keys, made_from=fingerprint(jax.device_get(values)))
+        return checkpointing.train(task, folder, f"{name}-training", Hardware(), run.log)
 
-    # Fitting is cheap once its training is stored, and it puts that training in the log again.
-    with hardware.exact_products():
-        state = method.fit(jax.random.key(experiment.seed), base, train)
-    return State(**checkpoints.cached(run.folder.stage(f"{kind}-state", inputs), state._asdict))
+    return step(values, train)
 
 
-def evaluate(run: Run, method: Method, base: State, features: Features) -> tuple[State, Accuracies]:
+def evaluate(run: Run, method: Method, base: State, embedded: Embedded) -> tuple[State, Accuracies]:
     """Returns the last state with the split's own shots; the accuracies of those, then of draws."""
     experiment, split = run.experiment, run.data.split
     drawn = [split.drawn_shots(experiment.seed, draw) for draw in range(experiment.draws)]
-    pool, test = (read(method, features, part) for part in ("pool", "test"))
-    inputs = sessions.Features(pool, test, jnp.asarray(split.test.labels))
+    pool, test = (read(method, embedded, part) for part in ("pool", "test"))
+    features = sessions.Features(pool, test, jnp.asarray(split.test.labels))
+    # Compiled anew, since a notebook may have changed the method's code since the last run.
+    run_draws = jax.jit(functools.partial(sessions.run_draws, method))
     with hardware.exact_products():
-        return jax.device_get(
-            run_draws(method, base, inputs, np.stack([split.own_shots(), *drawn]))
-        )
+        state, accuracies = run_draws(base, features, np.stack([split.own_shots(), *drawn]))
+    return state, jax.device_get(accuracies)
 
 
-def read(method: Method, features: Features, part: str) -> PyTree:
+def read(method: Method, embedded: Embedded, part: str) -> PyTree:
     """Returns one part's features, in the views that the method names."""
-    return method.select({encoder: parts[part] for encoder, parts in features.items()})
+    return method.select({encoder: parts[part] for encoder, parts in embedded.items()})

@@ -1,6 +1,6 @@
-"""The knowledge base: frozen encoders, a method and its class table, as a folder.
+"""The knowledge base: a `Model` as a folder.
 
-encoder/      the encoders' variables, and JSON of their settings and preprocessing
+encoder/      the encoders' variables, and JSON of their settings, networks and preprocessing
 state/<n>/    the method's state, and JSON of its settings and the classes
 
 A state appears in one rename, after it has been read back, and the one before is removed after
@@ -9,62 +9,27 @@ readers need none. A state holds the hash of its encoders, and opens with no oth
 """
 
 import dataclasses
-import os
-import reprlib
-import types
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 from etils import epath
 
+from fscil_jax import kinds
 from fscil_jax.errors import UserError, require
-from fscil_jax.methods import method_from_dict, method_to_dict
-from fscil_jax.methods.method import Method
+from fscil_jax.hashing import fingerprint
+from fscil_jax.methods import KINDS, method_to_dict, table
 from fscil_jax.methods.table import State
+from fscil_jax.model import FORMAT, Model, require_model
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
+from fscil_jax.models.network_config import NetworkConfig
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.paths import PathLike, as_path
-from fscil_jax.storage import checkpoints, locks
-from fscil_jax.storage.workdir import fingerprint, tuples
+from fscil_jax.storage import checkpoints, containers, locks
+from fscil_jax.storage.workdir import tuples
 
-FORMAT = 2
 _UNFINISHED = ".unfinished"  # Marks a folder whose first save has not ended.
 _HARMLESS = (".lock", ".DS_Store", "Thumbs.db", "desktop.ini")
-
-
-class KnowledgeBase(NamedTuple):
-    """All that prediction needs. Row `i` of the state is the class `names[i]`.
-
-    A removed class leaves an unseen row, whose name is empty. The state may have spare rows.
-    """
-
-    encoders: Mapping[str, Frozen]  # Empty if the model was fitted on feature vectors.
-    method: Method
-    state: State
-    names: tuple[str, ...]
-    image_hashes: tuple[tuple[str, ...], ...]  # Of the images in each class's statistics.
-    arrivals: tuple[int, ...]  # The session that last wrote each row; 0 is the base session.
-    # What `explain` showed for a row before the classes that it attends to changed: (row, share).
-    lenders: tuple[tuple[int, tuple[tuple[int, float], ...]], ...] = ()
-    format: int = FORMAT  # Of the state that it was read from.
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """The names of the classes that it can predict."""
-        return tuple(name for name in self.names if name)
-
-    def __repr__(self) -> str:
-        return f"KnowledgeBase({len(self.classes)} classes, {self.method})"
-
-
-def require_model(value: object) -> None:
-    """Raises unless a caller's argument is a model."""
-    hint = "; open it with fscil.load" if isinstance(value, str | os.PathLike) else ""
-    require(
-        isinstance(value, KnowledgeBase),
-        f"the first argument must be a model, not {reprlib.repr(value)}{hint}",
-    )
 
 
 def exists(folder: PathLike) -> bool:
@@ -84,20 +49,13 @@ def require_vacant(folder: PathLike) -> None:
     )
 
 
-def save(knowledge: KnowledgeBase, folder: PathLike) -> None:
+def save(model: Model, folder: PathLike) -> None:
     """Writes a model to a new or empty folder. It never overwrites one; see `update`."""
-    require_model(knowledge)
+    require_model(model)
     path = as_path(folder)
-    encoders = [
-        {
-            "name": name,
-            "settings": dataclasses.asdict(dataclasses.replace(module.settings, weights="")),
-            "preprocessing": dataclasses.asdict(module.preprocessing),
-            "classes": module.classes,
-        }
-        for name, (module, _) in knowledge.encoders.items()
-    ]
-    variables = jax.device_get({name: e.variables for name, e in knowledge.encoders.items()})
+    encoders = [_entry(name, encoder) for name, encoder in model.encoders.items()]
+    variables = jax.device_get({name: e.variables for name, e in model.encoders.items()})
+    containers.to_plain(model.state)  # Refuse what cannot be saved before writing anything.
     sha256 = fingerprint(encoders, variables)
     require_vacant(path)
     path.mkdir(parents=True, exist_ok=True)
@@ -107,16 +65,16 @@ def save(knowledge: KnowledgeBase, folder: PathLike) -> None:
         (path / "encoder").rmtree(missing_ok=True)
         if encoders:
             checkpoints.save(path / "encoder", variables, {"encoders": encoders, "sha256": sha256})
-        _save_state(path, 0, knowledge, sha256)
+        _save_state(path, 0, model, sha256)
         (path / _UNFINISHED).unlink()
 
 
-def load(folder: PathLike) -> KnowledgeBase:
+def load(folder: PathLike) -> Model:
     """Returns the model in `folder`, at its newest state."""
     return _load(as_path(folder))[0]
 
 
-def update(folder: PathLike, change: Callable[[KnowledgeBase], KnowledgeBase]) -> KnowledgeBase:
+def update(folder: PathLike, change: Callable[[Model], Model]) -> Model:
     """Replaces the model in `folder` by `change(model)`, while other writers wait their turn."""
     path = as_path(folder)
     _newest_step(path)  # Refuse another folder before leaving a lock file in it.
@@ -126,7 +84,7 @@ def update(folder: PathLike, change: Callable[[KnowledgeBase], KnowledgeBase]) -
         checksums = checkpoints.checksums(step)
         new = change(old)
         require(
-            isinstance(new, KnowledgeBase) and new.encoders is old.encoders,
+            isinstance(new, Model) and new.encoders is old.encoders,
             "an update must return a model that derives from the one it is given",
         )
         if new is old:
@@ -140,9 +98,9 @@ def update(folder: PathLike, change: Callable[[KnowledgeBase], KnowledgeBase]) -
     return new._replace(format=FORMAT)
 
 
-def _load(path: epath.Path) -> tuple[KnowledgeBase, Callable[[], str]]:
+def _load(path: epath.Path) -> tuple[Model, Callable[[], str]]:
     """Returns the model, and a function for its encoders' hash, which format 1 did not store."""
-    state, notes = _newest_state(path)
+    tree, notes = _newest_state(path)
     variables, about = _read(path / "encoder") if notes["encoders"] else ({}, {"encoders": []})
 
     def encoder_hash() -> str:
@@ -157,24 +115,44 @@ def _load(path: epath.Path) -> tuple[KnowledgeBase, Callable[[], str]]:
         f"the newest state in {path} belongs to another encoder: two models were copied into one "
         "folder; copy the one that you want into an empty folder",
     )
-    encoders = {}
-    for entry in map(tuples, about["encoders"]):
-        # An encoder of format 1 learned its classes from pictures without their colour profiles.
-        preprocessing = Preprocessing(**{"ignore_profiles": True, **entry["preprocessing"]})
-        module = Encoder(EncoderSettings(**entry["settings"]), preprocessing, entry["classes"])
-        encoders[entry["name"]] = Frozen(module, variables[entry["name"]])
+    method = kinds.from_dict(tuples(notes["method"]), KINDS)
+    state = State(**jax.device_put(containers.from_plain(tree, type(method).fit.__globals__)))
+    totals = state.statistics.get("total", state.weights)  # Older models have no "widths".
     lenders = notes.get("lenders", ())
-    knowledge = KnowledgeBase(
-        encoders=types.MappingProxyType(encoders),
-        method=method_from_dict(tuples(notes["method"])),
-        state=State(**jax.device_put(state)),
+    model = Model(
+        encoders={e["name"]: _encoder(tuples(e), variables[e["name"]]) for e in about["encoders"]},
+        method=method,
+        state=state,
+        widths=tuple(notes.get("widths") or (x.shape[1] for x in jax.tree.leaves(totals))),
         names=tuple(notes["names"]),
         image_hashes=tuple(map(tuple, notes["image_hashes"])),
         arrivals=tuple(notes["arrivals"]),
         lenders=tuple((row, tuple(map(tuple, shares))) for row, shares in lenders),
         format=notes["format"],
     )
-    return knowledge, encoder_hash
+    return model, encoder_hash
+
+
+def _entry(name: str, encoder: Frozen) -> dict[str, Any]:
+    module = encoder.module
+    return {
+        "name": name,
+        "settings": dataclasses.asdict(dataclasses.replace(module.settings, weights="")),
+        "network": module.config.to_dict(),
+        "preprocessing": dataclasses.asdict(module.preprocessing),
+        "classes": module.classes,
+        "classifier_is_stale": encoder.classifier_is_stale,
+    }
+
+
+def _encoder(entry: dict[str, Any], variables: checkpoints.Tree) -> Frozen:
+    """The inverse of `_entry`. The defaults are what older models, which lack a key, meant."""
+    settings = EncoderSettings(**entry["settings"])
+    config = NetworkConfig.from_dict(settings.network, entry.get("network", {}))
+    preprocessing = Preprocessing(**{"ignore_profiles": True, **entry["preprocessing"]})
+    module = Encoder(settings, preprocessing, entry["classes"], config=config)
+    is_stale = entry.get("classifier_is_stale", settings.stages[-1:] != ("supervised",))
+    return Frozen(module, jax.device_put(variables), is_stale)
 
 
 def _is_a_mixture(path: epath.Path) -> bool:
@@ -183,20 +161,20 @@ def _is_a_mixture(path: epath.Path) -> bool:
     return has_several and checkpoints.was_copied_over(path / "encoder")
 
 
-def _save_state(path: epath.Path, step: int, knowledge: KnowledgeBase, encoder_hash: str) -> None:
-    shared, statistics, weights = jax.device_get(knowledge.state)
-    used = jax.tree.map(lambda rows: rows[: len(knowledge.names)], (statistics, weights))
+def _save_state(path: epath.Path, step: int, model: Model, encoder_hash: str) -> None:
+    used = table.map_rows(lambda column: column[: len(model.names)], jax.device_get(model.state))
     notes = {
         "format": FORMAT,
-        "encoders": list(knowledge.encoders),
+        "encoders": list(model.encoders),
         "encoder_sha256": encoder_hash,
-        "method": method_to_dict(knowledge.method),
-        "names": knowledge.names,
-        "image_hashes": knowledge.image_hashes,
-        "arrivals": knowledge.arrivals,
-        "lenders": knowledge.lenders,
+        "method": method_to_dict(model.method),
+        "widths": model.widths,
+        "names": model.names,
+        "image_hashes": model.image_hashes,
+        "arrivals": model.arrivals,
+        "lenders": model.lenders,
     }
-    checkpoints.save_step(path / "state", step, State(shared, *used)._asdict(), notes)
+    checkpoints.save_step(path / "state", step, containers.to_plain(used._asdict()), notes)
 
 
 def _newest_step(path: epath.Path) -> epath.Path:

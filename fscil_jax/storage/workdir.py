@@ -1,45 +1,25 @@
-"""A run's folder: stages stored under hashes, and the outputs of the current settings."""
+"""A run's folder: its lock, and the outputs of the current settings and of earlier ones."""
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import filelock
-import numpy as np
 from etils import epath
 
 from fscil_jax import progress
 from fscil_jax.errors import UserError, printable, require
 from fscil_jax.hardware import hosts
+from fscil_jax.hashing import fingerprint
 from fscil_jax.paths import PathLike, as_path
 from fscil_jax.storage import locks
 
-# config.json says whose the others are, so it is the last to leave and the first to arrive.
+# config.json records which settings made the other outputs, so it leaves last and arrives first.
 _OUTPUTS = ("model", "analyses", "metrics.jsonl", "report.html", "results.json", "config.json")
 _MARKER = "data_sha256"
-
-
-def fingerprint(*inputs: Any) -> str:
-    """Returns a hash of settings (dataclasses and JSON values) and arrays.
-
-    A field with the metadata "opt_in" counts only when set, so adding one keeps stored stages.
-    """
-
-    def encode(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            digest = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
-            return [value.shape, str(value.dtype), digest]
-        fields = dataclasses.asdict(value)
-        for field in dataclasses.fields(value):
-            if field.metadata.get("opt_in") and not fields[field.name]:
-                del fields[field.name]
-        return [type(value).__name__, fields]
-
-    return hashlib.sha256(json.dumps(inputs, default=encode, sort_keys=True).encode()).hexdigest()
 
 
 def write_text(path: epath.Path, text: str) -> None:
@@ -58,23 +38,7 @@ def tuples(value: Any) -> Any:
     """Returns settings that were read from JSON, which turns their tuples into lists."""
     if isinstance(value, dict):
         return {key: tuples(item) for key, item in value.items()}
-    return tuple(value) if isinstance(value, list) else value
-
-
-@dataclasses.dataclass(frozen=True)
-class Workdir:
-    """A folder that this process has claimed."""
-
-    path: epath.Path
-
-    def stage(self, name: str, *inputs: Any) -> epath.Path:
-        """Returns where a stage is stored. Give it everything that its result depends on."""
-        return self.path / "checkpoints" / f"{name}-{fingerprint(*inputs)[:16]}"
-
-    def set_model_aside(self) -> None:
-        """Moves the model, which is about to be replaced, into `earlier/`."""
-        (self.path / "earlier").mkdir(exist_ok=True)
-        _move_model(self.path / "model", self.path / "earlier" / f"model-{time.time_ns()}")
+    return tuple(map(tuples, value)) if isinstance(value, list) else value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,9 +66,8 @@ def finished(folder: PathLike) -> Finished:
 
 
 @contextlib.contextmanager
-def claim(folder: PathLike, config: dict[str, Any], data_sha256: str) -> Iterator[Workdir]:
-    """Locks a folder for one run. Outputs of other settings or data move to `earlier/<hash>`."""
-    path, record = as_path(folder), {**config, _MARKER: data_sha256}
+def locked(path: epath.Path) -> Iterator[None]:
+    """Keeps other runs out of the folder, which is made if it is missing."""
     require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
     _recorded(path)  # Refuse someone else's folder before leaving a lock file in it.
 
@@ -115,6 +78,17 @@ def claim(folder: PathLike, config: dict[str, Any], data_sha256: str) -> Iterato
         except filelock.Timeout as error:
             advice = "wait for it to end, or use another folder"
             raise UserError(f"another run is using {path}; {advice}") from error
+
+    with contextlib.ExitStack() as held:
+        hosts.once(take)
+        yield
+
+
+def switch_to(path: epath.Path, config: dict[str, Any], data_sha256: str) -> None:
+    """Moves the outputs of other settings or data to `earlier/<hash>`, and brings these back."""
+    record = {**config, _MARKER: data_sha256}
+
+    def switch() -> None:
         previous = _recorded(path)
         if previous is not None and fingerprint(previous) != fingerprint(record):
             _move_outputs(path, _archive(path, previous))
@@ -124,9 +98,7 @@ def claim(folder: PathLike, config: dict[str, Any], data_sha256: str) -> Iterato
             if not any(archive.iterdir()):  # The user's own files stay where they are.
                 archive.rmdir()
 
-    with contextlib.ExitStack() as held:
-        hosts.once(take)
-        yield Workdir(path)
+    hosts.once(switch)
 
 
 def _recorded(path: epath.Path) -> dict[str, Any] | None:
@@ -149,14 +121,16 @@ def _move_outputs(source: epath.Path, target: epath.Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     if (source / "model").exists():
         if (target / "model").exists():  # Someone made another one there.
-            _move_model(target / "model", target / f"model-{time.time_ns()}")
-        _move_model(source / "model", target / "model")
+            move_model(target / "model", target / f"model-{time.time_ns()}")
+        move_model(source / "model", target / "model")
     for name in _OUTPUTS[1:]:
         if (source / name).exists():
             (source / name).replace(target / name)
 
 
-def _move_model(source: epath.Path, target: epath.Path) -> None:
+def move_model(source: epath.Path, target: epath.Path) -> None:
+    """Moves a model, and tells the user where to."""
+    target.parent.mkdir(exist_ok=True)
     locks.move(source, target)
     message = f"moved the model {source}, with any classes that were added to it, to {target}"
     progress.log.warning("%s", printable(message))

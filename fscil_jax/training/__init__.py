@@ -1,1 +1,7 @@
-"""Augmentation, episodes, losses and update steps, as pure functions."""
+"""Recipes, augmentation, episodes, losses and update steps, as pure functions."""
+
+from fscil_jax.training.meta import MetaRecipe
+from fscil_jax.training.recipe import BaseRecipe
+from fscil_jax.training.supervised import Recipe
+
+RECIPES: dict[str, type[BaseRecipe]] = {"supervised": Recipe, "meta": MetaRecipe}

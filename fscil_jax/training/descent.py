@@ -9,18 +9,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from fscil_jax.errors import require, require_choice, require_range
 from fscil_jax.hardware.sharding import sharded
 from fscil_jax.models.encoder import Encoder, Variables
+from fscil_jax.training import freezing
 from fscil_jax.training.augment import Images, scale_and_flip
 from fscil_jax.training.muon import muon
+from fscil_jax.training.recipe import BaseRecipe
 from fscil_jax.training.task import Metrics, Source, Task, TrainState, descend
 
 
 @dataclasses.dataclass(frozen=True)
-class Descent:
+class Descent(BaseRecipe):
     """The settings that `config.train` and `config.meta` both have."""
 
     batch_size: int = 128  # Global, and also batch normalisation's group.
@@ -34,6 +36,9 @@ class Descent:
     milestones: tuple[float, ...] = (0.5, 0.75)  # Where "step" divides by 10, as shares of the run.
     crop_area: float = 0.6  # The smallest share of an image that a random crop keeps.
     flip: bool = True
+    frozen: tuple[
+        str, ...
+    ] = ()  # Patterns of the layers that do not train, such as "network/stem".
 
     def __post_init__(self) -> None:
         require_range(self, "batch_size", low=2)
@@ -45,6 +50,23 @@ class Descent:
             all(isinstance(share, float) and 0 < share < 1 for share in self.milestones),
             f"milestones must be shares of the run, between 0 and 1, not {self.milestones}",
         )
+        require(
+            isinstance(self.frozen, tuple) and all(isinstance(p, str) for p in self.frozen),
+            f"frozen must be a tuple of names, such as ('network',), not {self.frozen!r}",
+        )
+
+    def trains(self, name: str) -> bool:
+        """Returns whether a variable, such as "network/stem/kernel", may change."""
+        return not any(freezing.matches(name, pattern) for pattern in self.frozen)
+
+    def check(self, encoder: Encoder, labels: np.ndarray, names: tuple[str, ...]) -> None:
+        for pattern in self.frozen:
+            known = freezing.names(jax.eval_shape(encoder.initial, jax.random.key(0))["params"])
+            layers = dict.fromkeys("/".join(name.split("/")[:2]) for name in known)
+            require(
+                any(freezing.matches(name, pattern) for name in known),
+                f"frozen has {pattern!r}, which matches none of {', '.join(layers)}",
+            )
 
 
 class Batch(NamedTuple):
@@ -53,6 +75,7 @@ class Batch(NamedTuple):
     key: PRNGKeyArray
     images: Images  # Randomly cropped and mirrored.
     labels: Int[Array, " n"]
+    progress: Float[Array, ""]  # The share of the stage's steps that are done.
 
 
 # From variables and a batch to the loss, new batch statistics and the gradients.
@@ -117,10 +140,15 @@ def encoder_task(
         number, labels, given = inputs
         pixels = sharded(data[given] if on_device else given[: len(labels)])
         keys = jax.random.split(jax.random.fold_in(augment_key, number), len(labels) + 1)
-        batch = Batch(keys[0], jax.vmap(crop)(keys[1:], pixels.astype(jnp.float32)), labels)
-        (loss, statistics), direction = gradients(state.variables, batch)
-        state = state._replace(variables={**state.variables, **statistics})
-        return descend(optimiser, state, direction), {"loss": loss}
+        crops = jax.vmap(crop)(keys[1:], pixels.astype(jnp.float32))
+        before, batch = state.variables, Batch(keys[0], crops, labels, number / steps)
+        with freezing.stored_statistics(recipe.trains):
+            (loss, statistics), direction = gradients(before, batch)
+        direction = freezing.select(recipe.trains, direction, optax.tree.zeros_like(direction))
+        state = descend(optimiser, state._replace(variables={**before, **statistics}), direction)
+        # Weight decay and batch statistics would move frozen variables without any gradient.
+        after = {c: freezing.select(recipe.trains, state.variables[c], before[c]) for c in before}
+        return state._replace(variables=after), {"loss": loss}
 
     scan = not encoder.is_slow_in_loops()
     if on_device:

@@ -29,21 +29,31 @@ class MetaRecipe(Descent):
     learning_rate: float = 0.01
     nesterov: bool = True
     milestones: tuple[float, ...] = (3 / 7, 6 / 7)
+    trains_classifier = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range(self, "episodes", "shots", "queries", "stiffness", low=1)
         require_range(self, "ways", low=2)
 
+    def check(self, encoder: Encoder, labels: np.ndarray, names: tuple[str, ...]) -> None:
+        super().check(encoder, labels, names)
+        counts, needed = np.bincount(labels), self.shots + self.queries
+        require(
+            counts.min() >= needed,
+            f"shots plus queries make an episode of {needed} images per class, but class "
+            f"{names[counts.argmin()]!r} has {counts.min()} training images",
+        )
 
-def check_classes(recipe: MetaRecipe, labels: np.ndarray, names: tuple[str, ...]) -> None:
-    """Raises unless every base class has enough images for an episode."""
-    counts, needed = np.bincount(labels), recipe.shots + recipe.queries
-    require(
-        counts.min() >= needed,
-        f"class {names[counts.argmin()]!r} has {counts.min()} training images, but an episode "
-        f"needs {needed}: config.meta.shots plus config.meta.queries",
-    )
+    def task(
+        self,
+        encoder: Encoder,
+        seed: int,
+        images: Source,
+        labels: np.ndarray,
+        start: Variables | None = None,
+    ) -> Task:
+        return meta_task(encoder, self, seed, images, labels, start)
 
 
 def episode_rows(
@@ -98,17 +108,19 @@ def meta_task(
         )
         prototypes = vectors.reshape(recipe.shots, ways, -1).mean(0)  # Equation 3.
         params = variables["params"]
-        inputs = groups(queries), groups(jnp.arange(len(queries)) % ways)
+        query_groups, way_groups = groups(queries), groups(jnp.arange(len(queries)) % ways)
 
         def loss(params: PyTree, statistics: PyTree, group: PyTree) -> tuple[Array, PyTree]:
+            images, own_ways = group
             vectors, statistics = encoder.apply(
                 {**statistics, "params": params},
-                *(group[0], True),
+                images,
+                train=True,
                 method="features",
                 mutable="batch_stats",
             )
             attention = jnp.asarray(memory.apply({}, vectors, prototypes))
-            return attention_loss(attention, group[1]) / len(inputs[0]), statistics
+            return attention_loss(attention, own_ways) / len(query_groups), statistics
 
         def accumulate(carry: PyTree, group: PyTree) -> tuple[PyTree, Array]:
             statistics, total = carry
@@ -119,7 +131,9 @@ def meta_task(
 
         statistics = {name: value for name, value in variables.items() if name != "params"}
         zeros = jax.tree.map(jnp.zeros_like, params)
-        (statistics, total), values = scan(accumulate, (statistics, zeros), inputs)
+        (statistics, total), values = scan(
+            accumulate, (statistics, zeros), (query_groups, way_groups)
+        )
         return (values.sum(), statistics), total
 
     return encoder_task(

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from fscil_jax.errors import require_range
 from fscil_jax.models.encoder import Encoder, Variables
@@ -15,19 +17,69 @@ from fscil_jax.training.descent import Batch, Descent, encoder_task
 from fscil_jax.training.task import Source, Task
 
 
+class Outputs(NamedTuple):
+    """What a loss is computed from. With `turns`, each turn of a class counts among the classes."""
+
+    features: Float[Array, "n d"]  # The encoder's last layer.
+    weights: Float[Array, "c d"]  # The classifier's.
+    logits: Float[Array, "n c"]  # From the encoder's head, linear or cosine.
+    targets: Float[Array, "n c"]  # One-hot, or shared between two classes after CutMix.
+    key: PRNGKeyArray  # Another one in each step.
+    progress: Float[Array, ""]  # The share of the stage's steps that are done.
+
+
 @dataclasses.dataclass(frozen=True)
 class Recipe(Descent):
     """Settings under `config.train`. The defaults are BiAG's for CIFAR-100."""
 
     epochs: int = 200
     cutmix: float = 0.5  # The share of batches that CutMix changes.
-    # The share of images that are turned, and count as another class.
-    turns: float = dataclasses.field(default=0.0, metadata={"opt_in": True})
+    turns: float = 0.0  # The share of images that are rotated, and count as another class.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range(self, "epochs", low=1)
         require_range(self, "cutmix", "turns", low=0, high=1)
+
+    def loss(self, outputs: Outputs) -> Float[Array, ""]:
+        """Returns the batch's mean cross-entropy. Override it to train with another loss."""
+        return optax.softmax_cross_entropy(outputs.logits, outputs.targets).mean()
+
+    def objective(
+        self, encoder: Encoder, variables: Variables, batch: Batch
+    ) -> tuple[Float[Array, ""], PyTree]:
+        """Returns the loss and the new batch statistics. Override it to change the forward pass."""
+        images, labels, weights = batch.images, batch.labels, variables["params"]["classifier"]
+        if self.turns:
+            images, turns = turn(jax.random.fold_in(batch.key, 1), images, self.turns)
+            labels, weights = labels + turns * len(weights), with_turned_classes(weights)
+        targets = jax.nn.one_hot(labels, len(weights))
+        images, targets = cutmix(batch.key, images, targets, self.cutmix)
+        features, statistics = encoder.apply(
+            variables, images, train=True, method="features", mutable="batch_stats"
+        )
+        logits, key = encoder.logits(features, weights), jax.random.fold_in(batch.key, 2)
+        outputs = Outputs(features, weights, logits, targets, key, batch.progress)
+        return self.loss(outputs), statistics
+
+    def task(
+        self,
+        encoder: Encoder,
+        seed: int,
+        images: Source,
+        labels: np.ndarray,
+        start: Variables | None = None,
+    ) -> Task:
+        return supervised_task(encoder, self, seed, images, labels, start)
+
+
+def with_turned_classes(weights: Float[Array, "c d"]) -> Float[Array, "4*c d"]:
+    """Returns the classes' weights, then those of the classes rotated by 90, 180 and 270 degrees.
+
+    A rotated class's weight is its class's, rolled by a quarter of its length per quarter turn.
+    """
+    width = weights.shape[1]
+    return jnp.concatenate([jnp.roll(weights, turns * width // 4, axis=1) for turns in range(4)])
 
 
 def batch_rows(seed: int, images: int, batch_size: int, steps: np.ndarray) -> np.ndarray:
@@ -52,17 +104,8 @@ def supervised_task(
     batch_size = min(recipe.batch_size, len(images))
 
     def gradients(variables: Variables, batch: Batch) -> tuple[tuple[Array, PyTree], PyTree]:
-        pixels, labels, classes, head = batch.images, batch.labels, encoder.classes, "__call__"
-        if recipe.turns:
-            pixels, turns = turn(jax.random.fold_in(batch.key, 1), pixels, recipe.turns)
-            labels, classes, head = labels + turns * classes, 4 * classes, "turned_logits"
-        mixed, targets = cutmix(batch.key, pixels, jax.nn.one_hot(labels, classes), recipe.cutmix)
-
         def loss(params: PyTree) -> tuple[Array, PyTree]:
-            logits, statistics = encoder.apply(
-                {**variables, "params": params}, mixed, True, method=head, mutable="batch_stats"
-            )
-            return optax.softmax_cross_entropy(logits, targets).mean(), statistics
+            return recipe.objective(encoder, {**variables, "params": params}, batch)
 
         return jax.value_and_grad(loss, has_aux=True)(variables["params"])
 

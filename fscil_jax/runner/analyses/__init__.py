@@ -6,9 +6,11 @@ from collections.abc import Callable
 from fscil_jax import config
 from fscil_jax.errors import require, require_choice
 from fscil_jax.paths import PathLike
-from fscil_jax.runner import stages
+from fscil_jax.runner import reading
 from fscil_jax.runner.analyses import ablations, cost, geometry, robustness
 from fscil_jax.runner.analyses.study import Study
+from fscil_jax.runner.cache import Cache
+from fscil_jax.runner.stages import Run
 from fscil_jax.storage import workdir
 from fscil_jax.tables import Table, as_csv
 
@@ -30,10 +32,11 @@ def analyse(name: str, folder: PathLike, data_dir: pathlib.Path) -> list[Table]:
     require_choice("the analysis", name, ANALYSES)
     finished = workdir.finished(folder)
     experiment = config.from_dict(finished.settings)
-    data = stages.read_data(experiment, data_dir)
+    data = reading.read_data(experiment, data_dir)
     require(data.sha256 == finished.data_sha256, f"the data has changed since {folder} was run")
-    with stages.open_run(experiment, data, finished.path, finished.settings) as run:
-        study = Study(run, finished.results)
+    with workdir.locked(finished.path):
+        cache = Cache(finished.path / "checkpoints")
+        study = Study(Run(experiment, data, cache, may_train_encoders=False), finished)
         tables = ANALYSES[name](study)
         for number, table in enumerate(tables, start=1):
             study.save(f"{name}{f'-{number}' if tables[1:] else ''}.csv", as_csv(table) + "\n")

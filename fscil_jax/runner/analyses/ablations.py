@@ -6,7 +6,7 @@ from typing import Any
 
 from fscil_jax.methods import BiAG, Calibrated, Imprint, LiteralBiAG, Prototype, Rhd, Tlce
 from fscil_jax.methods.generative import Generative
-from fscil_jax.methods.method import Method
+from fscil_jax.methods.method import Method, split_view
 from fscil_jax.runner.analyses.study import Study
 from fscil_jax.tables import Table
 
@@ -67,8 +67,8 @@ def tkn_share(study: Study) -> list[Table]:
 def components(study: Study) -> list[Table]:
     """Returns TLCE's Table 4: each network alone, then each of the others with RHD."""
     tlce, experiment = study.first(Tlce), study.run.experiment
-    rhd, _ = experiment.locate(tlce.view)
-    _, view = experiment.locate(tlce.tkn_view)
+    rhd, _ = split_view(tlce.view, experiment.encoders)
+    _, view = split_view(tlce.tkn_view, experiment.encoders)
     others = {
         f"{name} ({settings.head} head)": f"{name}/{view}"
         for name, settings in experiment.encoders.items()

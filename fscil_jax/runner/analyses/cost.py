@@ -23,7 +23,7 @@ _BACKBONES = ("resnet18_224", "resnet50", "resnet101")  # The rows of Table XV.
 
 def cost(study: Study) -> list[Table]:
     """Returns the run's stages, its encoders beside deeper ResNets, and its methods."""
-    modules = {name: encoder.module for name, encoder in study.encoders.items()}
+    modules = {name: keyed.encoder.module for name, keyed in study.encoders.items()}
     for network in _BACKBONES:
         settings = EncoderSettings(network, stages=())
         modules[f"for comparison: {network}"] = Encoder(settings, settings.preprocessing())
@@ -32,7 +32,7 @@ def cost(study: Study) -> list[Table]:
         [name, *_method_cost(study, name, m)] for name, m in study.run.experiment.methods.items()
     ]
     return [
-        summary.stages_table(study.results),
+        summary.stages_table(study.finished.results),
         Table(
             "Encoders. Papers count a multiply-add as one FLOP",
             ["Encoder", "Pixels", "Parameters, M", "Multiply-adds per image, G"],
@@ -79,12 +79,15 @@ def _method_cost(study: Study, name: str, method: Method) -> tuple[float, int, f
     state = table.grow(study.fit(name, method), len(split.names))
     pool = stages.read(method, study.features, "pool")
     shots = jax.tree.map(lambda view: view[: split.ways * split.shots], pool)
-    rows, labels = jnp.arange(split.ways), jnp.arange(split.ways).repeat(split.shots)
+    rows, labels = (
+        split.base_classes + jnp.arange(split.ways),
+        jnp.arange(split.ways).repeat(split.shots),
+    )
 
     def add(state: table.State) -> table.State:
         return method.add(state, rows, method.summarise(state, shots, labels, split.ways))
 
-    per_class = _size(state[1:]) // len(split.names)
+    per_class = _size((state.statistics, state.weights)) // len(split.names)
     return _size(state.shared) / 1e6, per_class, multiply_adds(add, state) / 1e6
 
 

@@ -7,20 +7,28 @@ import numpy as np
 from fscil_jax.algebra import cosine, unit
 from fscil_jax.errors import require
 from fscil_jax.methods import table
+from fscil_jax.methods.method import Method
 from fscil_jax.models.memory import activated
 from fscil_jax.runner import stages
 from fscil_jax.runner.analyses.study import Study
 from fscil_jax.tables import Table
+from fscil_jax.training.meta import MetaRecipe
 
 
 def orthogonality(study: Study) -> list[Table]:
     """Returns the cosines between base prototypes (TLCE's Equation 4) after each training stage."""
     run, split, rows = study.run, study.run.data.split, []
-    names = [name for name, e in run.experiment.encoders.items() if "meta" in e.stages]
+    stages_of = {name: settings.stages for name, settings in run.experiment.encoders.items()}
+    names = [
+        name
+        for name, its_stages in stages_of.items()
+        if any(isinstance(run.experiment.recipe(stage), MetaRecipe) for stage in its_stages)
+    ]
     require(names, "this analysis needs a run with a meta-trained encoder")
     for name in names:
-        for number, stage in enumerate(run.experiment.encoders[name].stages, start=1):
-            encoder = stages.train_encoder(run, name, stages=number)
+        encoder = study.initial_encoder(name)
+        for stage in stages_of[name]:
+            encoder = stages.train_stage(run, name, stage, encoder)
             views = stages.embed(run, name, encoder, ("base",))["base"]
             view = min(views, key=lambda view: not view.startswith("last"))
             totals = table.summarise(
@@ -53,6 +61,10 @@ def tsne(study: Study) -> list[Table]:
 
     (name, method), split = study.main, study.run.data.split
     state, base = study.last_state(name, method), split.base_classes
+    require(
+        type(method).score is Method.score,
+        f"this analysis draws queries and weights, but {name} scores in a way of its own",
+    )
     old, new = np.arange(base)[:5], np.arange(base, len(split.names))[:5]
     shown = np.concatenate([old, new])
     chosen = [np.flatnonzero(split.test.labels == label)[:100] for label in shown]

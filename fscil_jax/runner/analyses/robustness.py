@@ -1,8 +1,8 @@
 """Accuracy on corrupted test images (BiAG's Table XIII)."""
 
 import functools
+from collections.abc import Callable
 
-import jax
 import numpy as np
 
 from fscil_jax.data.corruptions import CORRUPTIONS
@@ -13,15 +13,11 @@ from fscil_jax.tables import Table
 
 def noise(study: Study) -> list[Table]:
     """Returns the main method's accuracies. The base images and the shots stay clean."""
-    (name, method), experiment = study.main, study.run.experiment
-    read = {experiment.locate(view)[0] for view in jax.tree.leaves(method.views)}
+    name, method = study.main
+    read = method.views_by_encoder(study.encoders)
     rows = {"none": study.measure(name, method)}
     for kind, corrupt in CORRUPTIONS.items():
-
-        @functools.wraps(corrupt)
-        def alter(pixels: np.ndarray, row: int, kind: str = kind) -> np.ndarray:
-            return CORRUPTIONS[kind](np.random.default_rng(row), pixels)
-
+        alter = functools.partial(_corrupted, corrupt)
         features = {
             encoder: study.features[encoder]
             | stages.embed(study.run, encoder, study.encoders[encoder], ("test",), alter)
@@ -29,3 +25,7 @@ def noise(study: Study) -> list[Table]:
         }
         rows[kind] = study.measure(name, method, features)
     return [study.table(f"{name} on corrupted test images", "Noise", rows)]
+
+
+def _corrupted(corrupt: Callable[..., np.ndarray], pixels: np.ndarray, row: int) -> np.ndarray:
+    return corrupt(np.random.default_rng(row), pixels)

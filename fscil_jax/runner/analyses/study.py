@@ -21,14 +21,19 @@ class Study:
     """Encoders and features are read from the run's stages when they are first needed."""
 
     run: stages.Run
-    results: dict[str, Any]
+    finished: workdir.Finished
+
+    def initial_encoder(self, name: str) -> stages.Keyed:
+        """Returns an encoder before its training stages."""
+        return stages.initial_encoder(self.run.experiment, self.run.data, name)
 
     @functools.cached_property
     def encoders(self) -> stages.Encoders:
-        return {name: stages.train_encoder(self.run, name) for name in self.run.experiment.encoders}
+        names = self.run.experiment.encoders
+        return {n: stages.train_encoder(self.run, n, self.initial_encoder(n)) for n in names}
 
     @functools.cached_property
-    def features(self) -> stages.Features:
+    def features(self) -> stages.Embedded:
         return {name: stages.embed(self.run, name, e) for name, e in self.encoders.items()}
 
     @property
@@ -54,7 +59,7 @@ class Study:
         return stages.evaluate(run, method, self.fit(name, method), self.features)[0]
 
     def measure(
-        self, name: str, method: Method, features: stages.Features | None = None
+        self, name: str, method: Method, features: stages.Embedded | None = None
     ) -> dict[str, Any]:
         """Returns a method's entry of `results.json`, on the run's features or on others."""
         progress.log.info("measuring %s", name)
@@ -64,13 +69,13 @@ class Study:
 
     def table(self, title: str, label: str, rows: dict[str, dict[str, Any]]) -> Table:
         """Returns a table of what `measure` returned for each row."""
-        title = f"{title}. {summary.split_line(self.results['split'])}"
+        title = f"{title}. {summary.split_line(self.finished.results['split'])}"
         table = summary.methods_table({"methods": rows}, title)
         return table._replace(header=[label, *table.header[1:]])
 
     def save(self, name: str, text: str) -> None:
         """Writes a file in the run's `analyses/`."""
-        folder = self.run.folder.path / "analyses"
+        folder = self.finished.path / "analyses"
         folder.mkdir(exist_ok=True)
         workdir.write_text(folder / name, text)
         progress.log.info("saved %s", folder / name)

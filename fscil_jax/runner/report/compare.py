@@ -5,8 +5,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fscil_jax.hashing import fingerprint
 from fscil_jax.runner.report import published, summary
-from fscil_jax.storage.workdir import Finished, fingerprint
+from fscil_jax.storage.workdir import Finished
 from fscil_jax.tables import RENDERERS, Table, as_csv
 
 _COLUMNS = ("First", "Last", "Average", "Base", "Novel", "Harmonic")

@@ -1,0 +1,48 @@
+"""A model: the value that `fit` returns, that a run saves, and that predicts."""
+
+import os
+import reprlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fscil_jax.errors import require
+from fscil_jax.methods.method import Method
+from fscil_jax.methods.table import State
+from fscil_jax.models.encoder import Frozen
+
+FORMAT = 2  # Of saved models.
+
+
+class Model(NamedTuple):
+    """All that prediction needs. Row `i` of the state is the class `names[i]`.
+
+    A removed class leaves an unseen row, whose name is empty. The state may have spare rows.
+    """
+
+    encoders: Mapping[str, Frozen]  # Empty if the model was fitted on feature vectors.
+    method: Method
+    state: State
+    widths: tuple[int, ...]  # Of the features in each view that the method reads.
+    names: tuple[str, ...]
+    image_hashes: tuple[tuple[str, ...], ...]  # Of the images in each class's statistics.
+    arrivals: tuple[int, ...]  # The session that last wrote each row; 0 is the base session.
+    # What `explain` showed for a row before the classes that it attends to changed: (row, share).
+    lenders: tuple[tuple[int, tuple[tuple[int, float], ...]], ...] = ()
+    format: int = FORMAT  # Of the state that it was read from.
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes that it can predict."""
+        return tuple(name for name in self.names if name)
+
+    def __repr__(self) -> str:
+        return f"Model({len(self.classes)} classes, {self.method})"
+
+
+def require_model(value: object) -> None:
+    """Raises unless a caller's argument is a model."""
+    hint = "; open it with fscil.load" if isinstance(value, str | os.PathLike) else ""
+    require(
+        isinstance(value, Model),
+        f"the first argument must be a model, not {reprlib.repr(value)}{hint}",
+    )

@@ -1,0 +1,52 @@
+"""Where a run keeps its stages: `checkpoints/<name>-<hash>`."""
+
+import dataclasses
+from typing import Any
+
+from etils import epath
+
+from fscil_jax import progress
+from fscil_jax.errors import printable
+from fscil_jax.hardware import hosts
+from fscil_jax.hashing import fingerprint
+
+
+@dataclasses.dataclass(frozen=True)
+class Cache:
+    """With `fresh`, each stage is emptied when this launch first asks for it."""
+
+    folder: epath.Path
+    fresh: bool = False
+    opened: set[str] = dataclasses.field(default_factory=set)
+
+    def stage(self, name: str, *inputs: Any, made_from: str = "") -> epath.Path:
+        """Returns a stage's folder. It is found by its inputs alone; the name is for people.
+
+        Inputs are settings, pixels and traces, which are the same on all hardware. Trained weights
+        and features are not, and differ if their stage is computed again. So a hash of those goes
+        in `made_from`, and a stage that was made from others is emptied.
+        """
+        key = fingerprint(*inputs)[:16]
+        stored = sorted(self.folder.iterdir()) if self.folder.exists() else []
+        path = next((p for p in stored if p.name.endswith(key)), self.folder / f"{name}-{key}")
+        discard = self.fresh and key not in self.opened
+        self.opened.add(key)
+        hosts.once(lambda: _open(path, made_from, discard))
+        return path
+
+
+def announce(label: str, action: str, folder: epath.Path) -> None:
+    """Tells the user of a reuse. As a warning, it also shows in programs that set up no logging."""
+    progress.log.warning("%s: %s %s", label, action, printable(str(folder)))
+
+
+def _open(path: epath.Path, made_from: str, discard: bool) -> None:
+    record = path / "made_from.txt"
+    is_current = (record.read_text() if record.exists() else "") == made_from
+    if path.exists() and (discard or not is_current):
+        doomed = path.with_name(path.name + ".partial")  # So that no kill leaves half a stage.
+        doomed.rmtree(missing_ok=True)
+        path.replace(doomed).rmtree()
+    if made_from and not path.exists():
+        path.mkdir(parents=True)
+        record.write_text(made_from)

@@ -1,0 +1,68 @@
+"""Training that saves as it goes, resumes, and stops cleanly on SIGTERM."""
+
+import contextlib
+import time
+from typing import Any
+
+import jax
+from etils import epath
+from flax import serialization
+
+from fscil_jax import trainer
+from fscil_jax.errors import Preempted
+from fscil_jax.hardware import Hardware, hosts
+from fscil_jax.runner.cache import announce
+from fscil_jax.storage import checkpoints, journal
+from fscil_jax.trainer import Row
+from fscil_jax.training.task import Task, TrainState
+
+SAVE_EVERY = 60.0  # Seconds.
+
+
+def train(
+    task: Task, folder: epath.Path, label: str, hardware: Hardware, log: journal.Log
+) -> dict[str, Any]:
+    """Returns the trained variables, going on from the newest checkpoint in `folder`."""
+    state, done, history = _restore(task, folder)
+    log(label, history)
+    if done == task.steps:
+        announce(label, "reusing", folder)
+        return state.variables
+    if done:
+        announce(label, f"resuming after step {done} from", folder)
+
+    chunks, saved_at = trainer.chunks(task, label, hardware, state, done), time.monotonic()
+    with hosts.deferred_sigterm() as asked, contextlib.closing(chunks):
+        for state, row in chunks:
+            history.append(row)
+            log(label, [row])
+            # Hosts have their own clocks and signals, but must save and stop at the same step.
+            wishes = asked.is_set(), time.monotonic() - saved_at > SAVE_EVERY
+            stop, due = hosts.gathered(wishes).any(0)
+            if stop or due or row["step"] == task.steps:
+                _save(folder, label, state, history)
+                saved_at = time.monotonic()
+            if stop:
+                raise Preempted
+    return jax.device_get(state.variables)
+
+
+def is_finished(task: Task, folder: epath.Path) -> bool:
+    """Returns whether `train` would have nothing left to do."""
+    return (folder / str(task.steps)).exists()
+
+
+def _restore(task: Task, folder: epath.Path) -> tuple[TrainState, int, list[Row]]:
+    """Returns the state, the steps done and the log so far."""
+    saved = checkpoints.steps(folder)
+    if not saved:
+        return task.init(), 0, []
+    tree, notes = checkpoints.load(saved[-1])
+    state = serialization.from_state_dict(jax.eval_shape(task.init), tree)
+    return state, int(saved[-1].name), notes["history"]
+
+
+def _save(folder: epath.Path, label: str, state: TrainState, history: list[Row]) -> None:
+    step = history[-1]["step"]
+    tree = trainer.finite(serialization.to_state_dict(state), label, step)
+    hosts.once(lambda: checkpoints.save_step(folder, step, tree, {"history": history}))
