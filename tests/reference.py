@@ -1,5 +1,7 @@
 """The papers' equations in NumPy, written with loops and without the package."""
 
+import itertools
+
 import jax
 import numpy as np
 
@@ -64,6 +66,49 @@ def correcting_generator(params, new, weights, prototypes, depth):
         previous = w = unit(w + params[f"wpaa{n}_gate"] * analogy)
         q_l = unit(w + scm(params["scm"], w) + q_l)
     return gain[:, None] * w
+
+
+def whitener(classes, whitening):
+    """Returns the map from a feature x to z: part 2 of "Calibrated" in docs/methods.md."""
+    classes = [unit(np.float64(images)) for images in classes]
+    c = sum(images.mean(0) for images in classes) / (len(classes) + 1)
+    residuals = [x - images.mean(0) for images in classes for x in images]
+    scatter = sum(np.outer(residual, residual) for residual in residuals)
+    freedom, d = len(residuals) - len(classes), len(c)
+    s = whitening * freedom / (freedom + d / 2)
+    values, vectors = np.linalg.eigh((1 - s) * np.eye(d) + s * scatter * d / np.trace(scatter))
+    w = sum(np.outer(u, u) / np.sqrt(value) for value, u in zip(values, vectors.T, strict=True))
+    return lambda x: unit((unit(np.float64(x)) - c) @ w)
+
+
+def mean_product(shots):
+    """Returns r, the mean product of different shots, or 0 if that is negative or there is one."""
+    products = [a @ b for a, b in itertools.combinations(shots, 2)]
+    return max(np.mean(products), 0) if products else 0
+
+
+def calibrated_scores(base, new, queries, whitening, favour_new, prior, analogy):
+    """Returns each query's score for each class. `base` and `new` hold one array per class.
+
+    The symbols are those of "Calibrated" in docs/methods.md.
+    """
+    z = whitener(base, whitening)
+    base, new = ([np.array([z(x) for x in images]) for images in group] for group in (base, new))
+    pooled = sum((len(shots) - 1) * mean_product(shots) for shots in base)
+    r_0 = (pooled + 1 / 2) / (sum(len(shots) - 1 for shots in base) + 1)
+    directions = [unit(shots.mean(0)) for shots in base]
+    weights = []
+    for shots in base + new:
+        k, m = len(shots), shots.mean(0)
+        rho = (prior * r_0 + (k - 1) * mean_product(shots)) / (prior + k - 1)
+        v = unit(m) * (m @ m / rho) ** (favour_new / 2)
+        e = (1 - rho) / k
+        a = analogy * e / (rho + e)
+        shares = softmax(np.array([16 * unit(m) @ direction for direction in directions]))
+        b = sum(share * direction for share, direction in zip(shares, directions, strict=True))
+        length_squared = (1 - a) ** 2 + max(2 * a * (1 - a) * (v @ b) + a**2 * (b @ b), 0)
+        weights.append(((1 - a) * v + a * b) / np.sqrt(length_squared))
+    return np.array([[z(x) @ weight for weight in weights] for x in queries])
 
 
 def randomised(shapes, seed=0):

@@ -42,6 +42,48 @@ def test_coherence_is_the_mean_cosine_of_distinct_images(seed, count):
     assert calibrated.coherence(statistics)[0] == pytest.approx(expected, abs=1e-5)
 
 
+def labelled(classes):
+    """Returns the features and labels of a list that has one array per class."""
+    return np.concatenate(classes), np.arange(len(classes)).repeat([len(x) for x in classes])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"whitening": 0.0, "favour_new": 0.0, "analogy": 0.0},
+        {"whitening": 0.99, "favour_new": 1.25, "prior": 0.1, "analogy": 0.9},
+        {"whitening": 0.4, "favour_new": 2.5, "prior": 6.0, "analogy": 0.6},
+    ],
+    ids=["defaults", "centring alone", "a weak prior", "a strong prior"],
+)
+def test_scores_follow_the_documented_formulas(changes):
+    sample = world(3, classes=9, width=16)
+    base = [sample(np.full(count, label)) for label, count in enumerate([12, 7, 1, 20, 3])]
+    new = [sample(np.full(count, 5 + label)) for label, count in enumerate([1, 2, 5, 9])]
+    # Two classes reach the floors at zero: one's shots disagree, and one opposes every base class.
+    z = reference.whitener(base, 0.8)
+    directions = np.array([reference.unit(z(images).mean(0)) for images in base])
+    candidates = np.random.default_rng(0).normal(size=(2000, 16)).astype(np.float32)
+    opposed = candidates[(z(candidates) @ directions.T).max(1).argmin()]
+    new += [np.stack([base[2][0], -base[2][0]]), opposed[None]]
+    queries = sample(np.arange(9).repeat(2))
+
+    method = Calibrated(**changes)
+
+    @jax.jit
+    def scores(base_images, new_images):
+        state = method.fit(KEY, Base(*base_images, len(base), 5, 5))
+        statistics = method.summarise(state, *new_images, len(new))
+        rows = len(base) + np.arange(len(new))
+        state = method.add(table.grow(state, len(base + new)), rows, statistics)
+        return method.score(state, queries)
+
+    settings = {"whitening": 0.8, "favour_new": 1.0, "prior": 1.5, "analogy": 0.3} | changes
+    expected = reference.calibrated_scores(base, new, queries, **settings)
+    np.testing.assert_allclose(scores(labelled(base), labelled(new)), expected, 1e-5, 1e-5)
+
+
 def test_scores_estimate_the_cosine_with_the_true_mean_whatever_the_shots():
     method, sample = Calibrated(analogy=0.0), world(0)
     labels = np.arange(20).repeat(100)
