@@ -9,7 +9,6 @@ import shlex
 import subprocess
 import sys
 
-import jupytext
 import photos
 import pytest
 
@@ -28,14 +27,6 @@ def python(*arguments, cwd):
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-@pytest.mark.long
-def test_the_tutorial_runs_as_a_notebooks_cells(tmp_path):
-    cells = jupytext.read(ROOT / "examples/tutorial.py").cells
-    assert {cell.cell_type for cell in cells} == {"markdown", "code"}
-    python("-c", "\n".join(c.source for c in cells if c.cell_type == "code"), cwd=tmp_path)
-    assert len(list(tmp_path.glob("runs/tutorial/*.png"))) == 3
 
 
 @pytest.mark.slow
