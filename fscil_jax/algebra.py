@@ -19,6 +19,6 @@ def cosine(a: Float[Array, "n d"], b: Float[Array, "c d"]) -> Float[Array, "n c"
     return unit(a) @ unit(b).T
 
 
-def per_channel(vector: Float[Array, " d"], like: Float[Array, "*rows d"]) -> Array:
+def per_channel(vector: Float[Array, " d"], like: Array) -> Array:
     """Returns `vector` with the rank of `like`, so that no broadcast is implicit."""
     return jax.lax.broadcast_to_rank(vector, like.ndim)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import photos
 import pytest
+import shape_checks  # noqa: F401
 from stand_ins import JPEGS, stand_in
 
 from fscil_jax import cli

@@ -10,9 +10,9 @@ from fixtures import pretrained as real
 
 from fscil_jax import embedding, hardware
 from fscil_jax.data import pictures
-from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
+from fscil_jax.models.encoder import EncoderSettings
 from fscil_jax.models.networks import NETWORKS
-from fscil_jax.storage import pretrained
+from fscil_jax.storage import initial
 
 SMALL_RESNET = {"widths": layouts.RESNET_WIDTHS, "blocks": layouts.RESNET_BLOCKS}
 SMALL_VIT = {"width": layouts.WIDTH, "depth": layouts.DEPTH}
@@ -22,8 +22,7 @@ VIT_VIEWS = ("block2", "block3", "block4", "patches", "last", "stack", "centre",
 
 def load(network, views, weights="", size=0):
     settings = EncoderSettings(network, str(weights), size=size, stages=(), views=views)
-    module = Encoder(settings, settings.preprocessing())
-    return Frozen(module, pretrained.initial_variables(module, seed=0))
+    return initial.encoder(settings, None, (), seed=0)
 
 
 def assert_views_equal(encoder, pixels, expected, tolerance):

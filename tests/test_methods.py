@@ -1,12 +1,14 @@
 import chex
 import hypothesis
 import jax
+import jaxtyping
 import numpy as np
 import pytest
 import reference
 from hypothesis import strategies
 
 from fscil_jax import metrics, sessions
+from fscil_jax.algebra import cosine
 from fscil_jax.methods import BiAG, Calibrated, Imprint, LiteralBiAG, Prototype, Rhd, Teen, table
 from fscil_jax.methods.method import Base
 from fscil_jax.methods.whitening import whitening
@@ -143,3 +145,10 @@ def test_biag_is_sound_with_one_image_per_base_class(base):
     state = method.fit(KEY, Base(base.classifier[:2], np.arange(2), classes=2, ways=5, shots=1))
     state = add(method, table.grow(state, 4), (2, 3), base.classifier[2:4], np.arange(2))
     assert method.score(state, base.classifier[:4]).argmax(-1).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("wrong", [np.ones((3, 5)), np.ones((3, 4), int), np.ones((1, 3, 4))])
+def test_annotated_shapes_are_checked_in_these_tests(wrong):
+    assert cosine(np.ones((2, 4)), np.ones((3, 4))).shape == (2, 3)
+    with pytest.raises(jaxtyping.TypeCheckError):
+        cosine(np.ones((2, 4)), wrong)

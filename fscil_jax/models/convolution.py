@@ -22,8 +22,8 @@ from jaxtyping import Array, Float
 from fscil_jax.hardware.arithmetic import Path
 from fscil_jax.models import winograd
 
-Maps = Float[Array, "n height width channels"]
-Kernel = Float[Array, "taps taps channels filters"]
+Maps = Float[Array, "n _height _width _channels"]  # Axes with a _ may differ within a function.
+Kernel = Float[Array, "rows columns channels filters"]
 Padding = tuple[tuple[int, int], tuple[int, int]]
 
 
@@ -122,10 +122,10 @@ def _matmul_kernel_gradient(x: Maps, dy: Maps, taps: int, stride: int) -> Kernel
     """One product of `x`, shifted along its rows, with `dy`, shifted along its columns."""
     half = taps // 2
 
-    def shift_rows(x: Maps) -> Array:
+    def shift_rows(x: Array) -> Array:
         return jnp.concatenate(_taps(x.transpose(3, 0, 1, 2), 2, taps, stride, (half, half)))
 
-    def shift_columns(dy: Maps) -> Maps:
+    def shift_columns(dy: Array) -> Array:
         gaps = (0, (x.shape[2] - 1) % stride, stride - 1)
         dy = lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), (0, 0, 0), gaps, (0, 0, 0)])
         return jnp.concatenate(_taps(dy, 2, taps, 1, (half, half))[::-1], -1)
@@ -167,7 +167,7 @@ def _taps(x: Array, axis: int, taps: int, stride: int, padding: tuple[int, int])
     return [lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(taps)]
 
 
-def _unfold(axis: int, taps: int, stride: int, padding: tuple[int, int], x: Maps) -> Maps:
+def _unfold(axis: int, taps: int, stride: int, padding: tuple[int, int], x: Array) -> Array:
     return jnp.concatenate(_taps(x, axis, taps, stride, padding), -1)
 
 

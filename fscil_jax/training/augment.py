@@ -17,7 +17,9 @@ def _resampler(start: Array, length: Array, source: int, size: int) -> Float[Arr
     return jnp.maximum(1 - jnp.abs(distance), 0)
 
 
-def scale_and_flip(key: PRNGKeyArray, image: Image, size: int, area: float, flip: bool) -> Image:
+def scale_and_flip(
+    key: PRNGKeyArray, image: Image, size: int, area: float, flip: bool
+) -> Float[Array, "size size 3"]:
     """Returns a random crop of one image, resized to `size` and, with `flip`, mirrored at random.
 
     The crop covers between `area` and all of the image, at an aspect ratio from 3:4 to 4:3.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray, PyTree
 
 from fscil_jax.algebra import unit
 from fscil_jax.hardware.sharding import sharded
@@ -56,14 +56,20 @@ def analogical_loss(generated: Float[Array, "new d"], true: Float[Array, "new d"
     return 1 - jnp.sum(unit(generated) * unit(true), axis=-1).mean()
 
 
-def step_keys(key: PRNGKeyArray, step: Array, episodes: int) -> tuple[PRNGKeyArray, PRNGKeyArray]:
+def step_keys(
+    key: PRNGKeyArray, step: Array, episodes: int
+) -> tuple[PRNGKeyArray, Key[Array, " episodes"]]:
     """Returns the key that a step's episodes share, and one key for each of them."""
     keys = jax.random.split(jax.random.fold_in(key, step + 1), episodes + 1)
     return keys[0], keys[1:]
 
 
 def mean_loss(
-    loss: EpisodeLoss, params: PyTree, data: PyTree, step_key: PRNGKeyArray, keys: PRNGKeyArray
+    loss: EpisodeLoss,
+    params: PyTree,
+    data: PyTree,
+    step_key: PRNGKeyArray,
+    keys: Key[Array, " episodes"],
 ) -> Array:
     """Returns the mean loss of one episode per key."""
     return jax.vmap(loss, (None, None, None, 0))(params, data, step_key, sharded(keys)).mean()
