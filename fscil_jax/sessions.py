@@ -90,7 +90,7 @@ def has_fixed_queries(
         shortcut = state.shared, table.compare(after, method.query(state, features.test))
         return plain, shortcut
 
-    plain, shortcut = tracing.digests(both, state, features, rows, shots)
+    plain, shortcut = tracing.output_hashes(both, state, features, rows, shots)
     return bool(plain == shortcut)
 
 

@@ -21,15 +21,15 @@ from fscil_jax.hashing import fingerprint
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 
 
-def digests(function: Callable[..., Any], *arguments: Any) -> PyTree[str]:
+def output_hashes(function: Callable[..., Any], *arguments: Any) -> PyTree[str]:
     """Returns a hash for each array that the function returns. Only its arguments' shapes count."""
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     return jax.tree.unflatten(jax.tree.structure(shapes), _of_program(program))
 
 
-def digest(function: Callable[..., Any], *arguments: Any) -> str:
+def program_hash(function: Callable[..., Any], *arguments: Any) -> str:
     """Returns one hash for all the arrays that the function returns, and for their names."""
-    leaves = jax.tree.leaves_with_path(digests(function, *arguments))
+    leaves = jax.tree.leaves_with_path(output_hashes(function, *arguments))
     return fingerprint([(jax.tree_util.keystr(path), leaf) for path, leaf in leaves])
 
 

@@ -19,6 +19,7 @@ from fscil_jax.data import images
 from fscil_jax.data.sources import SOURCES
 from fscil_jax.methods import KINDS
 from fscil_jax.models.networks import NETWORKS
+from fscil_jax.storage import workdir
 from fscil_jax.training import RECIPES, supervised
 
 pytestmark = pytest.mark.slow
@@ -171,8 +172,7 @@ def test_stages_go_with_the_weights_that_they_were_made_from(folder, monkeypatch
     assert launch(folder) == set()
 
 
-def test_added_classes_stay_until_the_code_changes_and_then_move(folder):
-    launch(folder)
+def test_added_classes_stay_until_the_code_changes_and_then_move(original, folder):
     vector = fscil.load(folder / "model").state.weights[0]
     fscil.update(
         folder / "model",
@@ -181,7 +181,11 @@ def test_added_classes_stay_until_the_code_changes_and_then_move(folder):
     launch(folder)
     assert fscil.load(folder / "model").classes[-1] == "x"
     launch(folder, edited(("=+state.weights", "=-state.weights")))
-    (moved,) = folder.glob("earlier/model-*")
+    (moved,) = folder.glob("earlier/*/model")
+    assert (
+        workdir.finished(moved.parent).results["methods"]
+        == workdir.finished(original).results["methods"]
+    )
     assert [fscil.load(m).classes[-1] for m in (moved, folder / "model")] == ["x", "class 11"]
 
 

@@ -13,7 +13,7 @@ X = np.ones(3, np.float32)
 
 
 def digest(function):
-    return tracing.digest(function, X)
+    return tracing.program_hash(function, X)
 
 
 def written_otherwise(values):

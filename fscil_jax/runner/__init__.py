@@ -5,6 +5,7 @@ images --train--> encoder --embed--> features --fit--> knowledge base --sessions
 
 import os
 import pathlib
+import time
 from typing import Any
 
 import jax
@@ -92,7 +93,9 @@ def _write(
     run: Run, folder: epath.Path, model: Model, embedded: Embedded, outcome: dict[str, Any]
 ) -> None:
     """Writes the outputs. `results.json` is the last, so it marks a finished run."""
-    saving.save(model, folder)
+    aside = folder / "earlier" / f"replaced-{time.time_ns()}"  # For what other code made.
+    saving.save(model, folder / "model", aside / "model")
+    workdir.keep_other_results(folder, outcome["methods"], aside)
     with hardware.exact_products():
         test = stages.read(model.method, embedded, "test")
         scores = jax.jit(model.method.score)(model.state, test)

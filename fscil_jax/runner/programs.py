@@ -26,10 +26,10 @@ class Plain(hardware.Hardware):
         return 0
 
 
-def digest(function: Callable[..., Any], *arguments: Any) -> str:
-    """Returns `tracing.digest`, whichever precision of products the caller has set."""
+def of_function(function: Callable[..., Any], *arguments: Any) -> str:
+    """Returns `tracing.program_hash`, whichever precision of products the caller has set."""
     with hardware.exact_products():
-        return tracing.digest(function, *arguments)
+        return tracing.program_hash(function, *arguments)
 
 
 def of_training(step: Callable[[PyTree, Train], object], values: PyTree) -> str | None:
@@ -50,20 +50,20 @@ def of_training(step: Callable[[PyTree, Train], object], values: PyTree) -> str 
         return found
 
     with contextlib.suppress(Exception):  # Any other error comes again when the step really runs.
-        return digest(tasks, values)
+        return of_function(tasks, values)
     return None
 
 
 def of_task(task: Task) -> str:
     """Returns a hash of one task, with the very numbers that it holds."""
-    return digest(lambda: _outline(task))
+    return of_function(lambda: _outline(task))
 
 
 def of_embedding(encoder: Frozen, images: Prepared) -> str:
     """Returns a hash of how the pictures are prepared, and of what the encoder computes."""
     pixels = images[_sample(len(images), _IMAGES)]
     embed = functools.partial(encoder.module.apply, method="embed")
-    return fingerprint(pixels, digest(embed, encoder.variables, pixels[:2]))
+    return fingerprint(pixels, of_function(embed, encoder.variables, pixels[:2]))
 
 
 def _outline(task: Task) -> dict[str, Any]:

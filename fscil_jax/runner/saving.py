@@ -1,7 +1,5 @@
 """A run's `model/`: its main method after the last session."""
 
-import time
-
 import jax
 import numpy as np
 from etils import epath
@@ -35,13 +33,15 @@ def model_of(run: Run, encoders: Encoders, embedded: Embedded, last: State) -> M
     )
 
 
-def save(model: Model, run_folder: epath.Path) -> None:
-    """Writes `model/`. If the same model is there, it stays, with whatever was added to it."""
-    path = run_folder / "model"
+def save(model: Model, path: epath.Path, aside: epath.Path) -> None:
+    """Writes the model, and moves another one that is there to `aside`.
+
+    If the same model is there, it stays, with whatever was added to it.
+    """
     if knowledge_base.exists(path):
         if _derives_from(knowledge_base.load(path), model):
             return
-        workdir.move_model(path, run_folder / "earlier" / f"model-{time.time_ns()}")
+        workdir.move_model(path, aside)
     knowledge_base.save(model, path)
 
 

@@ -68,7 +68,7 @@ def initial_encoder(experiment: Experiment, data: Data, name: str) -> Keyed:
         note = "with a new classifier" if settings.stages else "without a classifier"
         note = note if encoder.classifier_is_stale else "with its classifier"
         progress.log.info("%s: starting from %s, %s", name, printable(settings.weights), note)
-    return Keyed(encoder, programs.digest(lambda: initial.encoder(*arguments).variables))
+    return Keyed(encoder, programs.of_function(lambda: initial.encoder(*arguments).variables))
 
 
 def train_stage(run: Run, name: str, stage: str, before: Keyed) -> Keyed:

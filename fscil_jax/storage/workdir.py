@@ -101,6 +101,22 @@ def switch_to(path: epath.Path, config: dict[str, Any], data_sha256: str) -> Non
     hosts.once(switch)
 
 
+def keep_other_results(path: epath.Path, methods: dict[str, Any], target: epath.Path) -> None:
+    """Moves the results in `path` to `target`, if their accuracies are not those of `methods`."""
+    try:
+        if finished(path).results["methods"] == methods:
+            return
+    except UserError:  # There are none.
+        return
+    target.mkdir(parents=True, exist_ok=True)
+    (path / "config.json").copy(target / "config.json")
+    for name in ("analyses", "report.html", "results.json"):
+        if (path / name).exists():
+            (path / name).replace(target / name)
+    message = f"these settings gave other accuracies before; those results are now in {target}"
+    progress.log.warning("%s", printable(message))
+
+
 def _recorded(path: epath.Path) -> dict[str, Any] | None:
     """Returns the settings of the outputs in `path`, if it has any."""
     present = [name for name in _OUTPUTS if (path / name).exists()]
@@ -130,7 +146,7 @@ def _move_outputs(source: epath.Path, target: epath.Path) -> None:
 
 def move_model(source: epath.Path, target: epath.Path) -> None:
     """Moves a model, and tells the user where to."""
-    target.parent.mkdir(exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     locks.move(source, target)
     message = f"moved the model {source}, with any classes that were added to it, to {target}"
     progress.log.warning("%s", printable(message))
