@@ -2,10 +2,10 @@
 
 python launch.py --config=experiments/cifar_cpu.py
 
-Half of the training images are turned, and each turn counts as a class of its own. A projection
+Half of the training images are rotated, and each rotation is a class of its own. A projection
 stands between the network and its classifier. The features before it suit new classes better, so
 only the methods that use the classifier's weights read those after it. All features are averaged
-over six crops of an image.
+over six crops of an image, which is test-time augmentation.
 """
 
 from ml_collections import ConfigDict

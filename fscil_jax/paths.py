@@ -14,7 +14,7 @@ PathLike = str | os.PathLike[str]
 def expanded(given: PathLike) -> pathlib.Path:
     """Returns the path with `~` expanded. A name such as `~draft`, which is no user's, stays."""
     path = pathlib.Path(os.path.expanduser(given))  # noqa: PTH111
-    return path.absolute() if str(path).startswith("~") else path  # Lest it be expanded again.
+    return path.absolute() if str(path).startswith("~") else path  # So it is not expanded twice.
 
 
 def as_path(given: PathLike) -> epath.Path:

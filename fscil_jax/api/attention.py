@@ -1,4 +1,4 @@
-"""Which older classes lent to a class's weight, for `explain`."""
+"""The attention over older classes that a class's weight was made with, for `explain`."""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""What an array holds: one image, several, or feature vectors. A doubt is an error."""
+"""What an array holds: one image, several, or feature vectors. An ambiguous array is an error."""
 
 from typing import NamedTuple
 

@@ -54,7 +54,7 @@ class Protocol(NamedTuple):
     pool: Part  # New classes' training images. Each class's first `shots` are the split's own.
     test: Part
     standard: bool  # It follows the data set's own lists.
-    defining: Rows  # Before any cap: base images, then shots, then test images, class by class.
+    defining: Rows  # What the hashes cover: base images, shots and test images, before any cap.
 
     @property
     def sha256(self) -> str:

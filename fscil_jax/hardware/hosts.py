@@ -63,7 +63,7 @@ def connected(
         cause = "" if isinstance(error, UserError) else "this host or another failed: "
         message = "stopped" if stopped else f"error: {cause}{one_line(error)[:1000]}"
         print(f"{message}; the same command resumes the run", file=sys.stderr, flush=True)
-        time.sleep(2 if is_first() else 0)  # The others abort, unheard, once the first is gone.
+        time.sleep(2 if is_first() else 0)  # Lets the other hosts print before they abort.
         os._exit(143 if stopped else 1)
 
 
@@ -99,5 +99,5 @@ def deferred_sigterm() -> Iterator[threading.Event]:
         yield asked
     finally:
         signal.signal(signal.SIGTERM, previous)
-    if gathered(asked.is_set()).any():  # It came after the last look at the event.
+    if gathered(asked.is_set()).any():  # It came after the last check of the event.
         raise Preempted

@@ -13,7 +13,7 @@ from fscil_jax.methods.rhd import Rhd
 from fscil_jax.methods.teen import Teen
 from fscil_jax.methods.tlce import Tlce
 
-# Those that suit any encoder, and that an experiment runs unless it names others.
+# An experiment runs these unless it names others. They suit any encoder.
 METHODS: dict[str, type[Method]] = {
     "prototype": Prototype,
     "imprint": Imprint,

@@ -36,7 +36,7 @@ class Calibrated(Method):
     view: str = "stack"
     whitening: float = 0.8  # Its strength, given many base images.
     favour_new: float = 1.0  # 0 is a plain cosine, 1 is unbiased; more trades base for novel.
-    prior: float = 1.5  # How many shots the base classes' coherence counts as.
+    prior: float = 1.5  # The weight, in shots, of the base classes' `coherence` in a class's own.
     analogy: float = 0.3  # The share of a mean's noise that similar base classes replace.
     attends_to_shared = True
 
@@ -80,7 +80,7 @@ class Calibrated(Method):
         noise = jnp.maximum(1 - signal, 0) / count
         share = self.analogy * noise / (signal + noise)
         lent = share * (self._attention(state, session) @ state.shared["base"])
-        # The length of the mix, were `weights` free of noise and so at length one.
+        # Divide by the mix's length. Without its noise `weights` has length one, so that is used.
         cross = jnp.sum(lent * (2 * (1 - share) * weights + lent), axis=-1, keepdims=True)
         return ((1 - share) * weights + lent) / jnp.sqrt((1 - share) ** 2 + jnp.maximum(cross, 0))
 

@@ -30,7 +30,9 @@ class Base(NamedTuple):
     classes: int
     ways: int
     shots: int
-    classifier: Float[Array, "c d"] | None = None  # Trained on these features, if any was.
+    classifier: Float[Array, "c d"] | None = (
+        None  # The encoder's, if it was trained on these features.
+    )
 
     def statistics(self) -> Statistics:
         return table.summarise(self.features, self.labels, self.classes)
@@ -122,7 +124,7 @@ class Method(abc.ABC):
         return State(state.shared, totals, weights)
 
     def attention(self, state: State, session: Session) -> Float[Array, "new c"] | None:
-        """Returns how much the first rows each lend to a session's weights, if any do."""
+        """Returns each new class's attention over the first rows of the table, or None."""
         return None
 
     def query(self, state: State, features: PyTree) -> Float[Array, "n d"]:

@@ -40,7 +40,7 @@ class Tlce(Method):
         return self._side_by_side(features)
 
     def _side_by_side(self, pair: Pair) -> Float[Array, "n d"]:
-        """Weights and queries each carry the square root of a network's share."""
+        """Weights and queries both get the square root of a share, and their product the share."""
         rhd, tkn = pair["rhd"], pair["tkn"]
         parts = (1 - self.tkn_share) ** 0.5 * activated(rhd), self.tkn_share**0.5 * unit(tkn)
         return jnp.concatenate(parts, axis=-1)

@@ -12,7 +12,7 @@ from fscil_jax.models.convolution import Maps, convolve
 
 
 class ConvNorm(nn.Module):
-    """A convolution and batch normalisation, whose group is the whole batch."""
+    """A convolution, then batch normalisation over the images of all devices."""
 
     filters: int
     size: int = 3

@@ -14,7 +14,7 @@ class Published(NamedTuple):
 
     repository: str
     revision: str
-    layout: str  # Whose names its tensors have.
+    layout: str  # Which library named its tensors: "resnet", "vit", "dinov2" or "clip".
     file: str = "model.safetensors"
 
 

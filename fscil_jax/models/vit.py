@@ -29,6 +29,8 @@ class Block(nn.Module):
         dense = functools.partial(nn.Dense, dtype=self.dtype)
         norm = functools.partial(nn.LayerNorm, self.epsilon, dtype=self.dtype)
 
+        # Attention and GELU are written out because, on a CPU, `jax.nn.dot_product_attention` and
+        # `nn.gelu` each make the whole network a few per cent slower.
         qkv = dense(3 * width, name="qkv")(norm(name="attention_norm")(x))
         queries, keys, values = qkv.reshape(n, tokens, 3, -1, 64).transpose(2, 0, 3, 1, 4)
         logits = (queries @ keys.mT).astype(jnp.float32) / 8

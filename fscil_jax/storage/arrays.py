@@ -78,7 +78,7 @@ def _write_with_orbax(path: str, tree: Tree) -> None:
     from orbax.checkpoint import type_handlers
 
     class Patient(type_handlers.NumpyHandler):
-        """Lets all writes end. If one fails, Orbax abandons the others, which print tracebacks."""
+        """Waits for every write. After a failure Orbax would not, and they print tracebacks."""
 
         async def serialize(self, values: Any, infos: Any, args: Any = None) -> list[Any]:
             start = super().serialize

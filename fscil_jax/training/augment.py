@@ -1,4 +1,4 @@
-"""Random scaling, flips, turns and CutMix, written to run inside the compiled step."""
+"""Random scaling, flips, rotations and CutMix, written to run inside the compiled step."""
 
 import chex
 import jax
@@ -36,7 +36,7 @@ def scale_and_flip(
 
 
 def turn(key: PRNGKeyArray, images: Images, probability: float) -> tuple[Images, Int[Array, " n"]]:
-    """Returns square images of which some are turned, and each one's number of quarter turns."""
+    """Returns square images of which some are rotated, and each one's number of quarter turns."""
     shares = jnp.array([1 - probability, *[probability / 3] * 3])
     turns = jax.random.choice(key, 4, (len(images),), p=shares)
     for bit in (1, 2):

@@ -25,7 +25,7 @@ from fscil_jax.training.task import Metrics, Source, Task, TrainState, descend
 class Descent(BaseRecipe):
     """The settings that `config.train` and `config.meta` both have."""
 
-    batch_size: int = 128  # Global, and also batch normalisation's group.
+    batch_size: int = 128  # Of all devices together. Batch normalisation averages over it.
     learning_rate: float = 0.1
     momentum: float = 0.9
     nesterov: bool = False

@@ -36,9 +36,9 @@ class Task(NamedTuple):
     step: Callable[[TrainState, PyTree, PyTree], tuple[TrainState, Metrics]]  # state, data, input
     data: PyTree  # Stays on the device throughout.
     steps: int
-    chunk: int  # The most steps that run between two looks at the loss.
+    chunk: int  # The most steps that run before the loss is logged.
     inputs: Callable[[np.ndarray], PyTree] = np.asarray  # Step numbers to one input per step.
-    # Images too many for `data`. An input then ends in rows, which the trainer swaps for pixels.
+    # Images that do not fit in `data`. The trainer replaces an input's last item, rows, by pixels.
     stream: Source | None = None
     scan: bool = True  # If false, the trainer compiles one step and calls it from a Python loop.
 

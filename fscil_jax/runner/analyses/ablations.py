@@ -30,7 +30,7 @@ def modules(study: Study) -> list[Table]:
         if kind not in kinds:
             continue
         full: Generative = study.first(kind)
-        # Without any module the paper appends class means to its classifier.
+        # With no modules, the paper appends class means to its classifier.
         bare = dataclasses.replace(full, wpaa=False, wsa=False, scm=False)
         variants: dict[str, Method] = {"none": bare if kind is BiAG else Imprint(full.view)}
         variants |= {row: dataclasses.replace(full, **new) for row, new in _ARCHITECTURES.items()}
