@@ -10,11 +10,11 @@
 #
 # `python examples/tutorial.py` runs everything, downloads nothing and saves its plots in
 # `runs/tutorial`. For the exercises a notebook is quicker, because you can rerun a single cell:
-# `pip install jupytext`, then `jupytext --to notebook examples/tutorial.py`. Keep the notebook in
-# `examples/`, so that it can import `check`.
+# `pip install jupytext`, then `jupytext --to notebook examples/tutorial.py`.
 
 # %%
 import pathlib
+import sys
 import tempfile
 from typing import NamedTuple
 
@@ -26,8 +26,8 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import optax
-from tutorial_solutions import check
 
+import fscil_jax
 from fscil_jax import embedding, hardware, sessions
 from fscil_jax.algebra import cosine
 from fscil_jax.data import glyphs, protocol
@@ -38,6 +38,10 @@ from fscil_jax.models.memory import SoftabsMemory, softabs
 from fscil_jax.storage import checkpoints
 from fscil_jax.training import episodes, meta
 from fscil_jax.training.supervised import Recipe, supervised_task
+
+# A notebook may lie anywhere, so say where the clone's examples are.
+sys.path.append(str(pathlib.Path(fscil_jax.__file__).parent.parent / "examples"))
+from tutorial_solutions import check
 
 FOLDER = pathlib.Path("runs/tutorial")
 FOLDER.mkdir(parents=True, exist_ok=True)

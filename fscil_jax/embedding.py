@@ -31,7 +31,10 @@ class Embedder:
         self.embed_batches = hardware.jit(self._embed_batches)
 
     def __call__(
-        self, variables: Variables, images: Source, advance: Callable[[int], object] = int
+        self,
+        variables: Variables,
+        images: Source,
+        advance: Callable[[int], object] = lambda count: None,
     ) -> Views:
         """Returns the views of uint8 images. `advance` is told the size of each finished block."""
         variables, length = self.hardware.replicate(variables), _BATCHES * self.batch

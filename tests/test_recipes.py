@@ -117,8 +117,10 @@ def test_a_pattern_that_freezes_nothing_is_refused_before_training(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_stage_under_another_name_keeps_its_classifier(saved, tmp_path):
-    results = run(tmp_path, replace(MAIN, stages=("meta",)), meta=SHORT)["methods"]
+def test_a_stage_under_another_name_keeps_its_classifier(saved, tmp_path, caplog):
+    recipes = {"mine": SHORT, "forgotten": META}
+    results = run(tmp_path, replace(MAIN, stages=("mine",)), recipes=recipes)["methods"]
+    assert "config.recipes.forgotten is in no encoder's stages" in caplog.text
     assert results == saved[1]["methods"]
     assert results["imprint"] != results["prototype"]
 

@@ -119,6 +119,9 @@ def test_a_model_of_any_method_is_saved_and_goes_on_learning(method, tmp_path, m
     assert fscil.evaluate(loaded, classes([0, 5], 2)).accuracy == 100
     assert fscil.explain(loaded, "c5").related
     fscil.export(loaded, tmp_path / "model.jax")
+    monkeypatch.delitem(KINDS, "own")
+    with pytest.raises(fscil.UserError, match="'own', is not in KINDS"):
+        fscil.load(tmp_path / "model")
 
 
 def test_an_add_of_ones_own_gets_no_padding():

@@ -29,9 +29,7 @@ EXERCISES = {int(n): name for n, name in re.findall(r"^check\((\d+), (\w+)\)", T
 def test_the_tutorial_runs_as_a_notebooks_cells(tmp_path):
     cells = jupytext.read(EXAMPLES / "tutorial.py").cells
     assert {cell.cell_type for cell in cells} == {"markdown", "code"}
-    # A notebook can import from the folder that it is in.
-    code = [f"import sys; sys.path.insert(0, {str(EXAMPLES)!r})"]
-    code += [cell.source for cell in cells if cell.cell_type == "code"]
+    code = [cell.source for cell in cells if cell.cell_type == "code"]
     output = subprocess.check_output(
         [sys.executable, "-c", "\n".join(code)],
         cwd=tmp_path,

@@ -35,6 +35,11 @@ def run(
     """Runs the stages that `path` lacks, or all if `fresh`. Returns what `results.json` holds."""
     measured, folder = progress.Meter(), as_path(path)
     _require_weights_elsewhere(experiment, folder)
+    staged = {stage for settings in experiment.encoders.values() for stage in settings.stages}
+    for name in sorted(experiment.recipes.keys() - staged):
+        progress.log.warning(
+            "config.recipes.%s is in no encoder's stages, so it does not run", name
+        )
     if tensorboard:
         journal.require_tensorboard()
     with measured("total"):

@@ -115,6 +115,11 @@ def _load(path: epath.Path) -> tuple[Model, Callable[[], str]]:
         f"the newest state in {path} belongs to another encoder: two models were copied into one "
         "folder; copy the one that you want into an empty folder",
     )
+    kind = notes["method"]["kind"]
+    require(
+        kind in KINDS,
+        f"the model's method, {kind!r}, is not in KINDS; run the file that defines it",
+    )
     method = kinds.from_dict(tuples(notes["method"]), KINDS)
     state = State(**jax.device_put(containers.from_plain(tree, type(method).fit.__globals__)))
     totals = state.statistics.get("total", state.weights)  # Older models have no "widths".
