@@ -51,7 +51,7 @@ class Descent(BaseRecipe):
             f"milestones must be shares of the run, between 0 and 1, not {self.milestones}",
         )
         require(
-            isinstance(self.frozen, tuple) and all(isinstance(p, str) for p in self.frozen),
+            not isinstance(self.frozen, str) and all(isinstance(p, str) for p in self.frozen),
             f"frozen must be a tuple of names, such as ('network',), not {self.frozen!r}",
         )
 
