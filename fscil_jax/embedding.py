@@ -18,6 +18,11 @@ Views = dict[str, np.ndarray]
 _BATCHES = 8  # In a block, whose images are decoded together.
 
 
+def embed_batch(module: Encoder, variables: Variables, images: jax.Array) -> Any:
+    """Returns one batch's views. The rest of this file only feeds it, and changes no value."""
+    return module.apply(variables, images, method="embed")
+
+
 class Embedder:
     """An encoder, compiled once for any variables and any number of images."""
 
@@ -62,13 +67,13 @@ class Embedder:
         return concatenated(blocks)
 
     def _embed_batches(self, variables: Variables, block: jax.Array, first: Any, count: Any) -> Any:
-        def embed_batch(i: jax.Array | int) -> Any:
-            return self.module.apply(variables, sharded(block[first + i]), method="embed")
+        def views_at(i: jax.Array | int) -> Any:
+            return embed_batch(self.module, variables, sharded(block[first + i]))
 
         def fill(i: jax.Array | int, views: Any) -> Any:
-            return jax.tree.map(lambda a, b: a.at[i].set(b), views, embed_batch(i))
+            return jax.tree.map(lambda a, b: a.at[i].set(b), views, views_at(i))
 
-        shapes = jax.eval_shape(embed_batch, 0)
+        shapes = jax.eval_shape(views_at, 0)
         empty = jax.tree.map(lambda view: jnp.zeros((self.per_call, *view.shape)), shapes)
         return fill(0, empty) if self.per_call == 1 else jax.lax.fori_loop(0, count, fill, empty)
 

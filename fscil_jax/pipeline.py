@@ -102,6 +102,12 @@ def fit_method(method: Method, base: Base, seed: int, train: Train | None = None
         f'{type(method).__name__}.fit must return a State whose statistics have "count", and '
         "whose statistics and weights have one row per class; anything else belongs in shared",
     )
+    for leaf in jax.tree.leaves(state):
+        require(
+            isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool_ | int | float),
+            f"a state holds arrays and numbers, but {type(method).__name__}.fit returned a "
+            f"{type(leaf).__name__} in it",
+        )
     return jax.device_put(state)
 
 

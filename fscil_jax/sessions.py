@@ -39,25 +39,35 @@ def run_sessions(
 def run_draws(
     method: Method, base: State, features: Features, shots: Int[Array, "draws sessions ways shots"]
 ) -> tuple[State, Accuracies]:
-    """Returns the first draw's last state, and accuracies of shape [draws, sessions + 1]."""
+    """Returns the first draw's last state, and accuracies of shape [draws, sessions + 1].
+
+    A session's accuracies are NaN if a score is, or if its state has not seen the right classes.
+    """
     draws, sessions, ways, _ = shots.shape
     base_classes = len(base.weights)
     start = table.grow(base, base_classes + sessions * ways)
     rows = base_classes + jnp.arange(sessions * ways).reshape(sessions, ways)
     is_fixed = has_fixed_queries(method, start, features, rows[0], shots[0, 0])
     queries = method.query(start, features.test) if is_fixed else None
+    has_nan_query = queries is not None and jnp.isnan(queries).any()
 
-    def evaluate(state: State) -> Accuracies:
+    def evaluate(state: State, seen: Array | int) -> Accuracies:
         if queries is None:
             scores = table.masked(state, method.score(state, features.test))
+            has_nan = jnp.isnan(scores).any()
         else:
             scores = table.compare(state, queries)
-        seen = state.seen.sum()
-        return metrics.accuracies(scores.argmax(-1), features.test_labels, base_classes, seen, ways)
+            has_nan = has_nan_query | jnp.isnan(state.weights).any(where=state.seen[:, None])
+        is_sound = ~has_nan & (state.seen == (jnp.arange(len(state.seen)) < seen)).all()
+        found = metrics.accuracies(
+            scores.argmax(-1), features.test_labels, base_classes, seen, ways
+        )
+        return jax.tree.map(lambda value: jnp.where(is_sound, value, jnp.nan), found)
 
     def session(state: State, inputs: tuple[Array, Array]) -> tuple[State, Accuracies]:
-        state = _add(method, state, features.pool, *inputs)
-        return state, evaluate(state)
+        rows, shots = inputs
+        state = _add(method, state, features.pool, rows, shots)
+        return state, evaluate(state, seen=rows[-1] + 1)
 
     def draw(shots: Shots) -> tuple[State, Accuracies]:
         return (jax.lax.scan if is_fixed else _scan_or_loop)(session, start, (rows, shots))
@@ -65,7 +75,7 @@ def run_draws(
     # A method that changes more than its table may have a large state, so its draws take turns.
     most = _SCORES_AT_ONCE // (len(features.test_labels) * len(start.weights)) if is_fixed else 1
     last, later = _map_draws(draw, shots, max(1, most))
-    first = jax.tree.map(lambda value: jnp.full((draws, 1), value), evaluate(start))
+    first = jax.tree.map(lambda value: jnp.full((draws, 1), value), evaluate(start, base_classes))
     return last, jax.tree.map(lambda a, b: jnp.concatenate([a, b], axis=1), first, later)
 
 

@@ -18,7 +18,7 @@ from jaxtyping import PyTree
 from fscil_jax.hashing import fingerprint
 
 # These only call another traced function. Any gradient has been written out by the time of a trace.
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
+_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2")
 
 
 def output_hashes(function: Callable[..., Any], *arguments: Any) -> PyTree[str]:
@@ -51,7 +51,8 @@ def _of_program(program: Any, inputs: Sequence[str] | None = None) -> list[str]:
         if name.startswith("debug"):
             continue
         if name in _CALLS:
-            outputs = _of_program(step.params.get("jaxpr") or step.params["call_jaxpr"], operands)
+            (called,) = (value for value in step.params.values() if hasattr(value, "eqns"))
+            outputs = _of_program(called, operands)
             whole = _hash(outputs)
         else:
             whole = _hash(
@@ -59,7 +60,8 @@ def _of_program(program: Any, inputs: Sequence[str] | None = None) -> list[str]:
             )
             outputs = [f"{whole}{i}" for i in range(len(step.outvars))]
         known |= zip(step.outvars, outputs, strict=True)
-        effects += [whole] if step.effects else []
+        if any("Debug" not in type(effect).__name__ for effect in step.effects):
+            effects.append(whole)
     return [_hash(read(v), effects) if effects else read(v) for v in jaxpr.outvars]
 
 

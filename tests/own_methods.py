@@ -82,7 +82,7 @@ class Rehearsing(Prototype):
     """Takes noisy Adam steps on a memory of shots that grows, and keeps Adam's state and a key."""
 
     def fit(self, key, base, train=None):
-        memory = Memory(unit(base.features[:4]), jnp.asarray(base.labels[:4]))
+        memory = Memory(unit(base.features[:0]), jnp.asarray(base.labels[:0]))
         shared = {"memory": memory, "key": key, "scale": {0: jnp.float32(5)}, "sessions": 0}
         shared["adam"] = optax.adam(0.5).init(shared["scale"])
         return super().fit(key, base)._replace(shared=shared)

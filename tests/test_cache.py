@@ -143,9 +143,10 @@ def test_comments_moved_code_and_names_train_nothing(original, folder):
         ("train=Renamed(", 'recipes={"first": Renamed('),
         ("flip=False),", "flip=False)},"),
         ('EncoderSettings("edited")', 'EncoderSettings("edited", stages=("first",))'),
+        ("Shifted()", 'Shifted("main/last")'),
     )
     assert launch(folder, source) == EVERYTHING - {"main-supervised"} | {"main-first"}
-    assert len([*folder.glob("checkpoints/*")]) == len(EVERYTHING)
+    assert len([*folder.glob("checkpoints/[!l]*")]) == len(EVERYTHING)
     chex.assert_trees_all_equal(outcome(folder), outcome(original))
 
 
@@ -187,6 +188,51 @@ def test_added_classes_stay_until_the_code_changes_and_then_move(original, folde
         == workdir.finished(original).results["methods"]
     )
     assert [fscil.load(m).classes[-1] for m in (moved, folder / "model")] == ["x", "class 11"]
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [[('"centre"', '"center"')], [("=+state.weights", "=1e-9 * state.weights")]],
+    ids=["a renamed key", "tiny weights"],
+)
+def test_the_model_follows_edits_that_change_no_accuracy(folder, edits):
+    launch(folder, source := edited(*edits))
+    (folder / "analyses").mkdir()
+    launch(folder, source.replace("1e-9", "2e-9").replace('"center"', '"middle"'))
+    state = fscil.load(folder / "model").state
+    assert "middle" in state.shared or (state.weights[0] ** 2).sum() > 3e-18
+    assert "center" not in state.shared
+    assert len([*folder.glob("earlier/*/analyses")]) == 1
+
+
+def test_added_classes_stay_though_add_rewrites_every_weight(folder):
+    add = """    def add(self, state, *new):
+        return super().add(state._replace(weights=state.weights / 2), *new)
+
+"""
+    launch(folder, source := edited(("    def query(", add + "    def query(")))
+    fscil.update(folder / "model", lambda m: fscil.add(m, {"x": m.state.weights[0]}))
+    launch(folder, source)
+    assert fscil.load(folder / "model").classes[-1] == "x"
+
+
+@pytest.mark.parametrize(
+    ("member", "message"),
+    [
+        ("add(self, state, rows, sums): return state", 'add must raise statistics["count"]'),
+        ("score(self, state, x): return jnp.sqrt(x @ state.weights.T)", "scores are NaN"),
+        ("generate(self, state, session): return session.prototypes * jnp.nan", "scores are NaN"),
+    ],
+)
+def test_a_faulty_method_gets_an_error_and_no_accuracy(folder, capsys, member, message):
+    (file := folder / "experiment.py").write_text(
+        edited(("    def query(", f"    def {member}\n\n    def query("))
+    )
+    assert cli.main(["run", f"--config={file}", f"--workdir={folder}"]) == 1
+    assert message in capsys.readouterr().err
+    model = fscil.load(folder / "model")
+    with pytest.raises(fscil.UserError, match=re.escape(message)):
+        fscil.predict(fscil.add(model, {"x": -model.state.weights[0]}), -model.state.weights[:9])
 
 
 def test_an_analysis_refuses_an_encoder_that_other_code_trained(folder, capsys):

@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+from unittest import mock
 
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -15,11 +17,15 @@ from fscil_jax import config, runner
 from fscil_jax.errors import UserError
 from fscil_jax.methods import Imprint, Prototype
 from fscil_jax.models.encoder import Encoder, EncoderSettings
+from fscil_jax.models.layers import Staged
 from fscil_jax.models.network_config import NetworkConfig
+from fscil_jax.models.networks import NETWORKS
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.models.vit import ViT
+from fscil_jax.runner.report import plots
 from fscil_jax.storage import initial
-from fscil_jax.training import RECIPES, MetaRecipe, Recipe
+from fscil_jax.training import RECIPES, BaseRecipe, MetaRecipe, Recipe
+from fscil_jax.training.task import Task, TrainState
 
 DATA = toy.load()
 MAIN = toy.EXPERIMENT.encoders["main"]
@@ -103,6 +109,41 @@ def test_a_frozen_network_gives_the_loss_the_features_that_it_embeds():
     assert metrics["loss"][0] == pytest.approx(float(expected), rel=1e-4)
 
 
+@pytest.mark.parametrize("recipe", [SHORT, META], ids=["supervised", "meta"])
+def test_dropout_trains(recipe):
+    class Dropping(Staged):
+        @nn.compact
+        def __call__(self, x, train=False):
+            x = nn.Dropout(self.widths[0] / 10, deterministic=not train)(x.reshape(len(x), -1))
+            return {"last": nn.Dense(self.widths[-1])(x)}
+
+    encoders = [TINY.clone(config=NetworkConfig(Dropping((tenths, 4)))) for tenths in (0, 5)]
+    without, with_dropout = (one_step(recipe, encoder)[-1] for encoder in encoders)
+    assert abs(with_dropout - without) > 1e-4
+
+
+def test_a_task_of_ones_own_may_have_its_own_metrics_key_and_layers(tmp_path, monkeypatch):
+    class Wander(BaseRecipe):
+        def task(self, encoder, seed, images, labels, start=None):
+            def init():
+                variables = jax.jit(encoder.initial)(key := jax.random.key(seed))
+                variables["params"]["head"] = np.float32(0)
+                return TrainState(variables, {"key": key})
+
+            def step(state, data, number):
+                key = jax.random.fold_in(state.optimiser["key"], number)
+                return state._replace(optimiser={"key": key}), {"draw": jax.random.uniform(key)}
+
+            return Task(init, step, None, steps=4, chunk=2)
+
+    monkeypatch.setitem(RECIPES, "wander", Wander)
+    first = run(tmp_path / "a", train=Wander())["methods"]
+    assert run(tmp_path / "a", train=Wander())["methods"] == first
+    assert "Draw" in plots.losses(runner.journal.read(tmp_path / "a"))
+    again = run(tmp_path / "b", replace(MAIN, weights=str(tmp_path / "a/model"), stages=()))
+    assert again["methods"] == first
+
+
 def test_a_vits_blocks_freeze_one_by_one():
     vit = NetworkConfig(ViT(64, 4, 1e-6, depth=3))
     encoder = Encoder(EncoderSettings("vit"), Preprocessing(8, 8), 12, config=vit)
@@ -168,6 +209,11 @@ def test_a_saved_encoder_must_fit_and_lie_elsewhere(saved, tmp_path):
     encoder = replace(MAIN, weights=str(saved[0] / "model"))
     with pytest.raises(UserError, match="saved with network=tiny, projection=0"):
         run(tmp_path, replace(encoder, projection=8))
+    with (
+        mock.patch.dict(NETWORKS, other=NETWORKS["tiny"]),
+        pytest.raises(UserError, match="other layers"),
+    ):
+        run(tmp_path, replace(encoder, network="other"))
     with pytest.raises(UserError, match="there is no model in"):
         run(tmp_path, replace(MAIN, weights=str(tmp_path / "absent")))
     with pytest.raises(UserError, match="would replace"):

@@ -86,7 +86,7 @@ def test_the_same_run_again_computes_no_stage(original, finished):
 def test_a_methods_setting_reuses_the_encoder_and_features(finished):
     before, methods = stages(finished), toy.EXPERIMENT.methods
     run(finished, methods={**methods, "biag": replace(methods["biag"], wsa=False)})
-    assert added(before, stages(finished)) == {"biag-training"}
+    assert added(before, stages(finished)) == {"biag-training", "last-state"}
 
 
 def test_another_view_reuses_the_encoder(finished):

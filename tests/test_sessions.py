@@ -127,7 +127,7 @@ def test_a_model_of_any_method_is_saved_and_goes_on_learning(method, tmp_path, m
 def test_an_add_of_ones_own_gets_no_padding():
     model = fscil.fit(classes(range(4), 5), method=own_methods.Rehearsing())
     model = fscil.add(model, classes([0], 5) | classes([4], 3))
-    assert model.state.shared["memory"].labels[4:].tolist() == [4, 4, 4]
+    assert model.state.shared["memory"].labels.tolist() == [4, 4, 4]
 
 
 def test_a_named_tuple_from_an_experiments_file_comes_back_as_itself():
@@ -135,6 +135,16 @@ def test_a_named_tuple_from_an_experiments_file_comes_back_as_itself():
     plain = containers.to_plain({"memory": scope["Memory"](1, (2, 3))})
     assert type(containers.from_plain(plain, scope)["memory"]) is scope["Memory"]
     assert containers.from_plain(plain, {})["memory"].labels == (2, 3)
+
+
+def test_empty_arrays_numpy_numbers_and_other_keys_are_saved(tmp_path):
+    shared = {"none": np.zeros((0, 3), np.int32), "by": {np.int64(2): 1.0}}
+    model = fscil.fit(classes(range(2), 2), method="prototype")
+    state = model.state._replace(shared=shared | {"key": jax.random.key(3, impl="rbg")})
+    fscil.save(model._replace(state=state), tmp_path)
+    loaded = fscil.load(tmp_path).state.shared
+    assert loaded.pop("key") == state.shared["key"]
+    assert (loaded["none"].shape, loaded["none"].dtype, loaded["by"]) == ((0, 3), "int32", {2: 1})
 
 
 def test_a_state_that_cannot_be_saved_or_used_is_named(tmp_path):

@@ -18,7 +18,7 @@ def digest(function):
 
 def written_otherwise(values):
     unused = jnp.exp(values)  # noqa: F841
-    jax.debug.print("{}", values)
+    jax.jit(lambda y: jax.debug.print("{}", y))(values)
     second, first = jnp.cos(values), jax.jit(lambda y: jnp.sin(y))(values)
     return first + 2 * second
 
@@ -36,6 +36,12 @@ def with_gradient(factor):
     identity = jax.custom_vjp(lambda x: x)
     identity.defvjp(lambda x: (x, None), lambda _, g: (factor * g,))
     return jax.grad(lambda x: identity(x).sum())
+
+
+def with_batching_rule(factor):
+    scaled = jax.custom_batching.custom_vmap(lambda x: factor * x)
+    scaled.def_vmap(lambda size, batched, x: (factor * x, batched[0]))
+    return scaled
 
 
 def test_names_order_unused_code_and_helper_functions_change_nothing():
@@ -56,6 +62,7 @@ def test_names_order_unused_code_and_helper_functions_change_nothing():
         lambda n: lambda x: jax.checkpoint(lambda y: jax.nn.relu(y - n))(x),
         lambda n: lambda x, key=jax.random.key(1): jax.random.normal(jax.random.fold_in(key, n)),  # noqa: B008
         lambda n: lambda x: {f"name{n}": x},
+        with_batching_rule,
         with_ref,
         with_gradient,
     ],

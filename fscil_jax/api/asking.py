@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
@@ -165,9 +166,12 @@ def _ranked(model: Model, views: PyTree, top: int) -> tuple[np.ndarray, np.ndarr
             block = jax.tree.map(lambda view, rows=rows: view[rows], views)
             parts.append(jax.device_get(_best(model.method, top, model.state, block)))
     scores, best = (np.concatenate(column)[:count] for column in zip(*parts, strict=True))
+    require(not np.isnan(scores).any(), f"some of {type(model.method).__name__}'s scores are NaN")
     return scores, best
 
 
 @jax.jit(static_argnums=(0, 1))
 def _best(method: Method, top: int, state: State, views: PyTree) -> tuple[Array, Array]:
-    return jax.lax.top_k(table.masked(state, method.score(state, views)), top)
+    scores = table.masked(state, method.score(state, views))
+    best, rows = jax.lax.top_k(scores, top)
+    return jnp.where(jnp.isnan(scores).any(-1, keepdims=True), jnp.nan, best), rows

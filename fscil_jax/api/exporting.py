@@ -13,6 +13,7 @@ import numpy as np
 
 from fscil_jax import hardware
 from fscil_jax.api import features
+from fscil_jax.embedding import embed_batch
 from fscil_jax.errors import require
 from fscil_jax.model import Model, require_model
 from fscil_jax.paths import expanded
@@ -48,7 +49,7 @@ def export(model: Model, file: str | os.PathLike[str]) -> None:
 
     def score(one: jax.Array) -> jax.Array:
         views: dict[str, Any] = {
-            n: e.module.apply(e.variables, one[None], method="embed") for n, e in encoders.items()
+            n: embed_batch(e.module, e.variables, one[None]) for n, e in encoders.items()
         }
         read = (
             model.method.select({n: {} for n in model.encoders} | views) if encoders else one[None]

@@ -50,7 +50,7 @@ def view_widths(encoders: Mapping[str, Frozen], method: Method) -> tuple[int, ..
     views: dict[str, Any] = {name: {} for name in encoders}
     for name, encoder in read_by(method, encoders).items():
         image = jax.ShapeDtypeStruct((1, *[encoder.module.preprocessing.size] * 2, 3), np.uint8)
-        embed = functools.partial(encoder.module.apply, method="embed")
+        embed = functools.partial(embedding.embed_batch, encoder.module)
         views[name] = jax.eval_shape(embed, encoder.variables, image)
     return pipeline.widths(method.select(views))
 

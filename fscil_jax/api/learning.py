@@ -105,6 +105,8 @@ def add(model: Model, classes: Labelled) -> Model:
         labels = _padded(labels, fill=len(written))
     with hardware.exact_products():
         state = _add(model.method, state, written, shots, labels)
+    problem = 'add must raise statistics["count"] in the rows that it adds'
+    require(np.asarray(state.seen)[rows].all(), f"{type(model.method).__name__}.{problem}")
     names = (*model.names, *new)
     return model._replace(
         state=state, names=names, image_hashes=tuple(hashes), arrivals=tuple(arrivals)

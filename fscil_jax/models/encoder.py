@@ -116,6 +116,21 @@ class Encoder(nn.Module):
         return features @ weights.T
 
     @nn.nowrap
+    def training_pass(
+        self, variables: Variables, images: Pixels, key: PRNGKeyArray
+    ) -> tuple[Float[Array, "n d"], Variables]:
+        """Returns the last layer and the new batch statistics. The key is for any dropout."""
+        features, statistics = self.apply(
+            variables,
+            images,
+            train=True,
+            method="features",
+            mutable="batch_stats",
+            rngs={"dropout": key},
+        )
+        return features, dict(statistics)
+
+    @nn.nowrap
     def initial(self, key: PRNGKeyArray) -> Variables:
         """Returns random variables."""
         size = self.preprocessing.size

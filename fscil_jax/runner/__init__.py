@@ -22,7 +22,7 @@ from fscil_jax.runner import reading, results, saving, stages
 from fscil_jax.runner.cache import Cache
 from fscil_jax.runner.report import page
 from fscil_jax.runner.stages import Embedded, Encoders, Run
-from fscil_jax.storage import journal, pretrained, workdir
+from fscil_jax.storage import containers, journal, pretrained, workdir
 
 
 def run(
@@ -85,6 +85,8 @@ def _run_methods(
     for name, method in experiment.methods.items():
         with measured("fit"):
             base = stages.fit(run, name, method, encoders, embedded)
+        if name == experiment.method:
+            containers.to_plain(base)  # Raises now, and not at the end, if it cannot be saved.
         with measured("sessions"):
             progress.log.info("%s: %d sessions, %d draws", name, split.sessions, experiment.draws)
             state, accuracies = stages.evaluate(run, method, base, embedded)
@@ -99,8 +101,9 @@ def _write(
 ) -> None:
     """Writes the outputs. `results.json` is the last, so it marks a finished run."""
     aside = folder / "earlier" / f"replaced-{time.time_ns()}"  # For what other code made.
-    saving.save(model, folder / "model", aside / "model")
-    workdir.keep_other_results(folder, outcome["methods"], aside)
+    has_moved = saving.save(run, model, folder / "model", aside / "model")
+    if has_moved or workdir.has_other_results(folder, outcome["methods"]):
+        workdir.set_results_aside(folder, aside)
     with hardware.exact_products():
         test = stages.read(model.method, embedded, "test")
         scores = jax.jit(model.method.score)(model.state, test)

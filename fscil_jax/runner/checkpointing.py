@@ -12,7 +12,7 @@ from fscil_jax import trainer
 from fscil_jax.errors import Preempted
 from fscil_jax.hardware import Hardware, hosts
 from fscil_jax.runner.cache import announce
-from fscil_jax.storage import checkpoints, journal
+from fscil_jax.storage import checkpoints, containers, journal
 from fscil_jax.trainer import Row
 from fscil_jax.training.task import Task, TrainState
 
@@ -58,11 +58,13 @@ def _restore(task: Task, folder: epath.Path) -> tuple[TrainState, int, list[Row]
     if not saved:
         return task.init(), 0, []
     tree, notes = checkpoints.load(saved[-1])
-    state = serialization.from_state_dict(jax.eval_shape(task.init), tree)
+    state = serialization.from_state_dict(
+        jax.eval_shape(task.init), containers.from_plain(tree, {})
+    )
     return state, int(saved[-1].name), notes["history"]
 
 
 def _save(folder: epath.Path, label: str, state: TrainState, history: list[Row]) -> None:
     step = history[-1]["step"]
-    tree = trainer.finite(serialization.to_state_dict(state), label, step)
+    tree = trainer.finite(containers.to_plain(serialization.to_state_dict(state)), label, step)
     hosts.once(lambda: checkpoints.save_step(folder, step, tree, {"history": history}))

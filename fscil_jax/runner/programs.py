@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from fscil_jax import hardware, tracing
+from fscil_jax import embedding, hardware, tracing
 from fscil_jax.data.images import Prepared
 from fscil_jax.hashing import fingerprint
 from fscil_jax.models.encoder import Frozen
@@ -62,7 +62,7 @@ def of_task(task: Task) -> str:
 def of_embedding(encoder: Frozen, images: Prepared) -> str:
     """Returns a hash of how the pictures are prepared, and of what the encoder computes."""
     pixels = images[_sample(len(images), _IMAGES)]
-    embed = functools.partial(encoder.module.apply, method="embed")
+    embed = functools.partial(embedding.embed_batch, encoder.module)
     return fingerprint(pixels, of_function(embed, encoder.variables, pixels[:2]))
 
 

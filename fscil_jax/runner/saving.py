@@ -1,16 +1,20 @@
 """A run's `model/`: its main method after the last session."""
 
+import contextlib
+
 import jax
 import numpy as np
 from etils import epath
+from jaxtyping import PyTree
 
 from fscil_jax import pipeline
-from fscil_jax.methods import table
+from fscil_jax.errors import UserError
+from fscil_jax.hashing import fingerprint
 from fscil_jax.methods.table import State
 from fscil_jax.model import Model
 from fscil_jax.runner import stages
 from fscil_jax.runner.stages import Embedded, Encoders, Run
-from fscil_jax.storage import containers, knowledge_base, workdir
+from fscil_jax.storage import checkpoints, containers, knowledge_base, workdir
 
 
 def model_of(run: Run, encoders: Encoders, embedded: Embedded, last: State) -> Model:
@@ -33,30 +37,40 @@ def model_of(run: Run, encoders: Encoders, embedded: Embedded, last: State) -> M
     )
 
 
-def save(model: Model, path: epath.Path, aside: epath.Path) -> None:
-    """Writes the model, and moves another one that is there to `aside`.
+def save(run: Run, model: Model, path: epath.Path, aside: epath.Path) -> bool:
+    """Writes the model, and returns whether it had to move another one to `aside`.
 
-    If the same model is there, it stays, with whatever was added to it.
+    If an earlier launch wrote the same model, that one stays, with whatever was added to it since.
+    To know that, the run keeps the state that it wrote.
     """
-    if knowledge_base.exists(path):
-        if _derives_from(knowledge_base.load(path), model):
-            return
-        workdir.move_model(path, aside)
-    knowledge_base.save(model, path)
-
-
-def _derives_from(saved: Model, model: Model) -> bool:
-    """Returns whether the two agree, up to rounding, in all that no `add` or `remove` changed."""
-    pairs = zip(saved.names, saved.arrivals, model.arrivals, strict=False)
-    rows = np.flatnonzero([bool(name) and now == then for name, now, then in pairs])
-
-    def arrays(model: Model) -> list[np.ndarray]:
-        variables = {name: encoder.variables for name, encoder in model.encoders.items()}
-        state = table.map_rows(lambda column: column[rows], model.state)
-        return jax.tree.leaves(jax.device_get((variables, containers.to_plain(state))))
-
-    old, new = arrays(saved), arrays(model)
-    return list(map(np.shape, old)) == list(map(np.shape, new)) and all(
-        np.allclose(a, b, rtol=1e-4, atol=1e-5, equal_nan=True)
-        for a, b in zip(old, new, strict=True)
+    key = fingerprint(run.experiment.to_dict(), run.data.sha256)[:16]
+    record, state = (
+        run.cache.folder / f"last-state-{key}",
+        containers.to_plain(model.state._asdict()),
     )
+    is_there = knowledge_base.exists(path)
+    if is_there:
+        with contextlib.suppress(UserError):  # Without its record, the model counts as another.
+            if _agree(checkpoints.load(record)[0], state) and knowledge_base.has_encoders_of(
+                path, model
+            ):
+                return False
+        workdir.move_model(path, aside)
+    record.rmtree(missing_ok=True)
+    knowledge_base.save(model, path)
+    checkpoints.save(record, state)
+    return is_there
+
+
+def _agree(first: PyTree, second: PyTree) -> bool:
+    """Returns whether two trees differ only by rounding, as the same sums do on a GPU."""
+
+    def is_close(a: np.ndarray, b: np.ndarray) -> bool:
+        a, b = (
+            np.nan_to_num(np.atleast_1d(x).astype(np.float64), posinf=0, neginf=0) for x in (a, b)
+        )
+        row_scale = np.abs(a).max(-1, keepdims=True)
+        return a.shape == b.shape and bool(np.all(np.abs(a - b) <= 1e-5 * row_scale))
+
+    (old, old_layout), (new, new_layout) = map(jax.tree.flatten, (first, second))
+    return str(old_layout) == str(new_layout) and all(map(is_close, old, new))

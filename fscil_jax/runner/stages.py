@@ -143,7 +143,10 @@ def fit(run: Run, name: str, method: Method, encoders: Encoders, embedded: Embed
         method, frozen, features, split.base.labels, split.ways, split.shots
     )
     values = base.features, base.classifier
-    keys = [encoders[name].key for name in method.views_by_encoder(encoders)]
+    # A view counts by its encoder's key, and not by that encoder's name.
+    read_views = jax.tree.leaves(method.views)
+    settings = {k: v for k, v in dataclasses.asdict(method).items() if v not in read_views}
+    keys: list[Any] = [(encoders[n].key, v) for n, v in method.views_by_encoder(encoders).items()]
 
     def step(values: PyTree, train: Train) -> State:
         features, classifier = values
@@ -152,7 +155,7 @@ def fit(run: Run, name: str, method: Method, encoders: Encoders, embedded: Embed
 
     def train(task: Task) -> dict[str, Any]:
         program = programs.of_training(step, values) or programs.of_task(task)
-        keys.append(fingerprint(method, run.data.base_sha256, program))  # It may train again.
+        keys.append(fingerprint(settings, run.data.base_sha256, program))  # It may train again.
         stage = f"{methods.method_to_dict(method)['kind']}-training"
         folder = run.cache.stage(stage, keys, made_from=fingerprint(jax.device_get(values)))
         return checkpointing.train(task, folder, f"{name}-training", Hardware(), run.log)
@@ -170,6 +173,9 @@ def evaluate(run: Run, method: Method, base: State, embedded: Embedded) -> tuple
     run_draws = jax.jit(functools.partial(sessions.run_draws, method))
     with hardware.exact_products():
         state, accuracies = run_draws(base, features, np.stack([split.own_shots(), *drawn]))
+    name = type(method).__name__
+    require(state.seen.all(), f'{name}.add must raise statistics["count"] in the rows that it adds')
+    require(not np.isnan(accuracies.accuracy).any(), f"some of {name}'s scores are NaN")
     return state, jax.device_get(accuracies)
 
 

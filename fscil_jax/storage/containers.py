@@ -1,15 +1,17 @@
 """A method's state as the dictionaries and lists that a checkpoint holds, and back.
 
-Tuples, named tuples such as Optax's states, dictionaries by number and PRNG keys each become a
-dictionary with one key, which starts with "@" and says what they were.
+Tuples, named tuples such as Optax's states, dictionaries by number, PRNG keys and empty arrays each
+become a dictionary with one key, which starts with "@" and says what they were.
 """
 
 import collections
+import numbers
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from fscil_jax.errors import require
 
@@ -19,7 +21,14 @@ def to_plain(node: Any) -> Any:
     cls = type(node)
     if isinstance(node, Mapping):
         items = {str(key): to_plain(item) for key, item in node.items()}
-        return {"@numbered": items} if {type(key) for key in node} == {int} else items
+        if all(isinstance(key, str) for key in node):
+            return items
+        is_numbered = all(isinstance(key, numbers.Integral) for key in node)
+        require(
+            is_numbered,
+            "a state cannot be saved unless each dictionary's keys are text or integers",
+        )
+        return {"@numbered": items}
     if isinstance(node, list):
         return [to_plain(item) for item in node]
     if isinstance(node, tuple):
@@ -29,8 +38,11 @@ def to_plain(node: Any) -> Any:
         node is None or jax.tree_util.all_leaves([node]),
         f"a state cannot be saved with a {cls.__name__} in it; use a dictionary or a named tuple",
     )
-    is_key = jax.dtypes.issubdtype(getattr(node, "dtype", float), jax.dtypes.prng_key)
-    return {"@key": jax.random.key_data(node)} if is_key else node
+    if jax.dtypes.issubdtype(getattr(node, "dtype", float), jax.dtypes.prng_key):
+        return {f"@key {jax.random.key_impl(node)}": jax.random.key_data(node)}
+    if getattr(node, "size", 1) == 0:
+        return {f"@empty {node.dtype}": np.array(node.shape)}
+    return node
 
 
 def from_plain(node: Any, scope: Mapping[str, Any]) -> Any:
@@ -49,8 +61,10 @@ def from_plain(node: Any, scope: Mapping[str, Any]) -> Any:
     match tag.split(" "):
         case ["@numbered"]:
             return {int(key): item for key, item in value.items()}
-        case ["@key"]:
-            return jax.random.wrap_key_data(value)
+        case ["@key", kind]:
+            return jax.random.wrap_key_data(value, impl=kind)
+        case ["@empty", dtype]:
+            return np.zeros(value, dtype)
         case ["@tuple"]:
             return tuple(value)
         case ["@tuple", module, name, *fields]:

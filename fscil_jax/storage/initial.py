@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import traverse_util
 
-from fscil_jax.errors import UserError, require
+from fscil_jax.errors import require
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.storage import knowledge_base, pretrained
@@ -43,13 +44,14 @@ def _from_model(settings: EncoderSettings, classes: Sequence[str], seed: int, na
     )
     saved = model.encoders.get(name) or next(iter(model.encoders.values()))
     module = Encoder(settings, settings.resized(saved.module.preprocessing), len(classes))
-    if _layout(jax.eval_shape(module.initial, jax.random.key(0))) != _layout(saved.variables):
-        had = saved.module.settings
-        raise UserError(
-            f"the encoder in {settings.weights} does not fit these settings: it was saved with "
-            f"network={had.network}, projection={had.projection} and "
-            f"size={saved.module.preprocessing.size}"
-        )
+    had, wanted = saved.module.settings, jax.eval_shape(module.initial, jax.random.key(0))
+    require(
+        (settings.network, settings.projection) == (had.network, had.projection)
+        and _shapes(wanted).items() <= _shapes(saved.variables).items(),
+        f"the encoder in {settings.weights} has other layers than these settings give: it was "
+        f"saved with network={had.network}, projection={had.projection} and "
+        f"size={saved.module.preprocessing.size}",
+    )
     params = dict(saved.variables["params"])
     # A class that was removed from the model has lost its name, but keeps its row.
     is_same = saved.module.classes == len(classes) and all(
@@ -71,7 +73,6 @@ def _random(module: Encoder, seed: int, without: str = "") -> dict[str, Any]:
     return dict(variables(jax.random.key(seed)))
 
 
-def _layout(variables: Any) -> Any:
-    shapes = jax.tree.map(np.shape, variables)
-    shapes["params"].pop("classifier", None)
-    return shapes
+def _shapes(variables: Any) -> dict[Any, tuple[int, ...]]:
+    flat = traverse_util.flatten_dict(variables)
+    return {path: np.shape(x) for path, x in flat.items() if path != ("params", "classifier")}

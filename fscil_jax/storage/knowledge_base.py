@@ -53,9 +53,8 @@ def save(model: Model, folder: PathLike) -> None:
     """Writes a model to a new or empty folder. It never overwrites one; see `update`."""
     require_model(model)
     path = as_path(folder)
-    encoders = [_entry(name, encoder) for name, encoder in model.encoders.items()]
-    variables = jax.device_get({name: e.variables for name, e in model.encoders.items()})
     containers.to_plain(model.state)  # Refuse what cannot be saved before writing anything.
+    encoders, variables = _encoders_as_saved(model)
     sha256 = fingerprint(encoders, variables)
     require_vacant(path)
     path.mkdir(parents=True, exist_ok=True)
@@ -67,6 +66,12 @@ def save(model: Model, folder: PathLike) -> None:
             checkpoints.save(path / "encoder", variables, {"encoders": encoders, "sha256": sha256})
         _save_state(path, 0, model, sha256)
         (path / _UNFINISHED).unlink()
+
+
+def has_encoders_of(path: epath.Path, model: Model) -> bool:
+    """Returns whether the model that is saved in `path` has exactly the encoders of `model`."""
+    saved = checkpoints.notes(path / "encoder").get("sha256")
+    return saved == fingerprint(*_encoders_as_saved(model))
 
 
 def load(folder: PathLike) -> Model:
@@ -136,6 +141,11 @@ def _load(path: epath.Path) -> tuple[Model, Callable[[], str]]:
         format=notes["format"],
     )
     return model, encoder_hash
+
+
+def _encoders_as_saved(model: Model) -> tuple[list[dict[str, Any]], checkpoints.Tree]:
+    entries = [_entry(name, encoder) for name, encoder in model.encoders.items()]
+    return entries, jax.device_get({name: e.variables for name, e in model.encoders.items()})
 
 
 def _entry(name: str, encoder: Frozen) -> dict[str, Any]:

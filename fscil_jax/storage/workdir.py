@@ -101,20 +101,21 @@ def switch_to(path: epath.Path, config: dict[str, Any], data_sha256: str) -> Non
     hosts.once(switch)
 
 
-def keep_other_results(path: epath.Path, methods: dict[str, Any], target: epath.Path) -> None:
-    """Moves the results in `path` to `target`, if their accuracies are not those of `methods`."""
-    try:
-        if finished(path).results["methods"] == methods:
-            return
-    except UserError:  # There are none.
-        return
+def has_other_results(path: epath.Path, methods: dict[str, Any]) -> bool:
+    """Returns whether the folder holds a finished run whose accuracies are not these."""
+    with contextlib.suppress(UserError):
+        return bool(finished(path).results["methods"] != methods)
+    return False
+
+
+def set_results_aside(path: epath.Path, target: epath.Path) -> None:
+    """Moves the results, the report and the analyses, and tells the user where to."""
     target.mkdir(parents=True, exist_ok=True)
     (path / "config.json").copy(target / "config.json")
     for name in ("analyses", "report.html", "results.json"):
         if (path / name).exists():
             (path / name).replace(target / name)
-    message = f"these settings gave other accuracies before; those results are now in {target}"
-    progress.log.warning("%s", printable(message))
+    progress.log.warning("%s", printable(f"the previous results differ, and are now in {target}"))
 
 
 def _recorded(path: epath.Path) -> dict[str, Any] | None:

@@ -75,6 +75,7 @@ class Batch(NamedTuple):
     key: PRNGKeyArray
     images: Images  # Randomly cropped and mirrored.
     labels: Int[Array, " n"]
+    originals: Images  # Before cropping, for a recipe that makes its own crops.
     progress: Float[Array, ""]  # The share of the stage's steps that are done.
 
 
@@ -140,8 +141,9 @@ def encoder_task(
         number, labels, given = inputs
         pixels = sharded(data[given] if on_device else given[: len(labels)])
         keys = jax.random.split(jax.random.fold_in(augment_key, number), len(labels) + 1)
-        crops = jax.vmap(crop)(keys[1:], pixels.astype(jnp.float32))
-        before, batch = state.variables, Batch(keys[0], crops, labels, number / steps)
+        originals = pixels.astype(jnp.float32)
+        crops = jax.vmap(crop)(keys[1:], originals)
+        before, batch = state.variables, Batch(keys[0], crops, labels, originals, number / steps)
         with freezing.stored_statistics(recipe.trains):
             (loss, statistics), direction = gradients(before, batch)
         direction = freezing.select(recipe.trains, direction, optax.tree.zeros_like(direction))

@@ -111,14 +111,9 @@ def meta_task(
         query_groups, way_groups = groups(queries), groups(jnp.arange(len(queries)) % ways)
 
         def loss(params: PyTree, statistics: PyTree, group: PyTree) -> tuple[Array, PyTree]:
-            images, own_ways = group
-            vectors, statistics = encoder.apply(
-                {**statistics, "params": params},
-                images,
-                train=True,
-                method="features",
-                mutable="batch_stats",
-            )
+            images, own_ways, key = group
+            moved = {**statistics, "params": params}
+            vectors, statistics = encoder.training_pass(moved, images, key)
             attention = jnp.asarray(memory.apply({}, vectors, prototypes))
             return attention_loss(attention, own_ways) / len(query_groups), statistics
 
@@ -130,9 +125,10 @@ def meta_task(
             return (statistics, jax.tree.map(jnp.add, total, part)), value
 
         statistics = {name: value for name, value in variables.items() if name != "params"}
+        keys = jax.random.split(batch.key, len(query_groups))
         zeros = jax.tree.map(jnp.zeros_like, params)
         (statistics, total), values = scan(
-            accumulate, (statistics, zeros), (query_groups, way_groups)
+            accumulate, (statistics, zeros), (query_groups, way_groups, keys)
         )
         return (values.sum(), statistics), total
 

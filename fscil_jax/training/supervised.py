@@ -55,8 +55,8 @@ class Recipe(Descent):
             labels, weights = labels + turns * len(weights), with_turned_classes(weights)
         targets = jax.nn.one_hot(labels, len(weights))
         images, targets = cutmix(batch.key, images, targets, self.cutmix)
-        features, statistics = encoder.apply(
-            variables, images, train=True, method="features", mutable="batch_stats"
+        features, statistics = encoder.training_pass(
+            variables, images, jax.random.fold_in(batch.key, 3)
         )
         logits, key = encoder.logits(features, weights), jax.random.fold_in(batch.key, 2)
         outputs = Outputs(features, weights, logits, targets, key, batch.progress)

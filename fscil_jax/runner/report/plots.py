@@ -69,9 +69,14 @@ def losses(rows: Sequence[dict[str, Any]]) -> str:
     down = -(-len(stages) // across)
     figure, panels = _figure(across, (2.7 * across, 2.3 * down), nrows=down)
     for axes, stage in zip(panels, stages, strict=False):
-        points = np.array([(row["step"], row["loss"]) for row in rows if row["stage"] == stage])
-        axes.plot(*points.T, marker="." if len(points) < 20 else "")
-        axes.set(title=stage, xlabel="Step", ylabel="Loss")
+        own = [row for row in rows if row["stage"] == stage]
+        names = [name for name in own[0] if name not in ("stage", "step")]
+        shown = ["loss"] if "loss" in names else names  # A task names its own metrics.
+        for name in shown:
+            points = np.array([(row["step"], row[name]) for row in own])
+            axes.plot(*points.T, marker="." if len(points) < 20 else "")
+        axes.set(title=stage, xlabel="Step")
+        axes.set_ylabel(printable(", ".join(shown)).capitalize(), parse_math=False)
     for axes in panels[len(stages) :]:
         axes.remove()
     return _svg(figure)
