@@ -59,9 +59,8 @@ def run_draws(
             scores = table.compare(state, queries)
             has_nan = has_nan_query | jnp.isnan(state.weights).any(where=state.seen[:, None])
         is_sound = ~has_nan & (state.seen == (jnp.arange(len(state.seen)) < seen)).all()
-        found = metrics.accuracies(
-            scores.argmax(-1), features.test_labels, base_classes, seen, ways
-        )
+        predictions = scores.argmax(-1)
+        found = metrics.accuracies(predictions, features.test_labels, base_classes, seen, ways)
         return jax.tree.map(lambda value: jnp.where(is_sound, value, jnp.nan), found)
 
     def session(state: State, inputs: tuple[Array, Array]) -> tuple[State, Accuracies]:

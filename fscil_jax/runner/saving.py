@@ -44,16 +44,12 @@ def save(run: Run, model: Model, path: epath.Path, aside: epath.Path) -> bool:
     To know that, the run keeps the state that it wrote.
     """
     key = fingerprint(run.experiment.to_dict(), run.data.sha256)[:16]
-    record, state = (
-        run.cache.folder / f"last-state-{key}",
-        containers.to_plain(model.state._asdict()),
-    )
-    is_there = knowledge_base.exists(path)
+    record = run.cache.folder / f"last-state-{key}"
+    state, is_there = containers.to_plain(model.state._asdict()), knowledge_base.exists(path)
     if is_there:
         with contextlib.suppress(UserError):  # Without its record, the model counts as another.
-            if _agree(checkpoints.load(record)[0], state) and knowledge_base.has_encoders_of(
-                path, model
-            ):
+            written, _ = checkpoints.load(record)
+            if _agree(written, state) and knowledge_base.has_encoders_of(path, model):
                 return False
         workdir.move_model(path, aside)
     record.rmtree(missing_ok=True)
