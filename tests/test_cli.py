@@ -144,7 +144,7 @@ def test_quickstart_learns_and_its_methods_differ(tmp_path):
     assert draws["biag"]["last_novel_mean"] > draws["prototype"]["last_novel_mean"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_short_run_on_real_cifar_learns(tmp_path, real_data):
     flags = [
         "train.epochs=2",
