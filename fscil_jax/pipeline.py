@@ -22,7 +22,7 @@ from fscil_jax.hardware import Hardware, exact_products
 from fscil_jax.methods.method import Base, Method, split_view
 from fscil_jax.methods.table import State
 from fscil_jax.models.encoder import Frozen
-from fscil_jax.training.recipe import BaseRecipe
+from fscil_jax.training.recipe import OWN, BaseRecipe
 from fscil_jax.training.task import Train
 
 # From the position of a shard's first image, and a function that embeds the shard, to its views.
@@ -45,7 +45,8 @@ def train_encoder(
     fast = module.clone(arithmetic=hardware.arithmetic)
     task = recipe.task(fast, seed, source, base.labels, encoder.variables or None)
     variables = train(task) if train else trainer.train(task, "training", hardware)
-    return Frozen(module, variables, classifier_is_stale=not recipe.trains_classifier)
+    params = {name: value for name, value in variables["params"].items() if name != OWN}
+    return Frozen(module, {**variables, "params": params}, not recipe.trains_classifier)
 
 
 def shard_length(size: int) -> int:
@@ -73,7 +74,7 @@ def embed(
 
 def base_session(
     method: Method,
-    encoders: Mapping[str, Frozen],
+    encoders: Mapping[str, Frozen | None],
     features: PyTree,
     labels: np.ndarray,
     ways: int,
@@ -83,7 +84,8 @@ def base_session(
     classifier = None
     if encoders:
         name, view = split_view(jax.tree.leaves(method.views)[0], encoders)
-        classifier = encoders[name].classifier(view)
+        encoder = encoders[name]  # None stands for features that came ready-made.
+        classifier = encoder.classifier(view) if encoder else None
     return Base(features, jnp.asarray(labels), int(labels.max()) + 1, ways, shots, classifier)
 
 

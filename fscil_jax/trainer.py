@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import jax
@@ -16,6 +16,8 @@ from fscil_jax.training.task import Metrics, Task, TrainState
 
 _HOURS = 2 * 3600  # Seconds left at which a run on a CPU suggests a smaller recipe.
 Row = dict[str, Any]  # Of the log: "step", and the mean of each metric over a chunk.
+# From the variables, and the steps done before and after a chunk, to more entries of its row.
+Watch = Callable[[dict[str, Any], int, int], Row]
 
 
 def compile_chunk(task: Task, hardware: Hardware) -> Any:
@@ -64,23 +66,36 @@ def chunk_inputs(task: Task, hardware: Hardware, done: int) -> Iterator[Any]:
 
 
 def chunks(
-    task: Task, label: str, hardware: Hardware, state: TrainState, done: int = 0
+    task: Task,
+    label: str,
+    hardware: Hardware,
+    state: TrainState,
+    done: int = 0,
+    watch: Watch | None = None,
 ) -> Generator[tuple[TrainState, Row], None, None]:
     """Yields the state after each chunk of steps. The next chunk overwrites that state's memory."""
     run, length, first = compile_chunk(task, hardware), chunk_length(task), done
     # The copy through the host keeps the caller's own arrays from being overwritten.
     data, state = hardware.replicate((task.data, jax.device_get(state)))
+    shown: dict[str, str] = {}  # The latest of each entry.
+    started = time.monotonic()
     with progress.bar(label, task.steps, "step", done) as bar:
         for inputs in chunk_inputs(task, hardware, done):
-            started = time.monotonic()
             state, metrics = run(state, data, inputs)
-            done = min(done + length, task.steps)
-            means = {name: float(x.mean()) for name, x in finite(metrics, label, done).items()}
-            bar.set_postfix(means, refresh=False)
+            before, done = done, min(done + length, task.steps)
+            row = {"epoch": done / task.steps_per_epoch} if task.steps_per_epoch else {}
+            row |= {name: float(x.mean()) for name, x in finite(metrics, label, done).items()}
+            seconds_per_step = (time.monotonic() - started) / (done - before)
+            if task.images_per_step:
+                row["images_per_second"] = round(task.images_per_step / seconds_per_step, 1)
+            row |= watch(state.variables, before, done) if watch else {}
+            shown |= {name: f"{x:.0f}" if x >= 100 else f"{x:.3g}" for name, x in row.items()}
+            bar.set_postfix(shown, refresh=False)
             bar.update(done - bar.n)
             if done == first + 2 * length:  # The first chunk's time includes compilation.
-                _warn_if_slow((time.monotonic() - started) / length * (task.steps - done))
-            yield state, {"step": done, **means}
+                _warn_if_slow(seconds_per_step * (task.steps - done))
+            yield state, {"step": done, **row}
+            started = time.monotonic()
 
 
 def train(task: Task, label: str, hardware: Hardware) -> dict[str, Any]:

@@ -20,7 +20,12 @@ SAVE_EVERY = 60.0  # Seconds.
 
 
 def train(
-    task: Task, folder: epath.Path, label: str, hardware: Hardware, log: journal.Log
+    task: Task,
+    folder: epath.Path,
+    label: str,
+    hardware: Hardware,
+    log: journal.Log,
+    watch: trainer.Watch | None = None,
 ) -> dict[str, Any]:
     """Returns the trained variables, going on from the newest checkpoint in `folder`."""
     state, done, history = _restore(task, folder)
@@ -31,7 +36,8 @@ def train(
     if done:
         announce(label, f"resuming after step {done} from", folder)
 
-    chunks, saved_at = trainer.chunks(task, label, hardware, state, done), time.monotonic()
+    chunks = trainer.chunks(task, label, hardware, state, done, watch)
+    saved_at = time.monotonic()
     with hosts.deferred_sigterm() as asked, contextlib.closing(chunks):
         for state, row in chunks:
             history.append(row)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, Key, PRNGKeyArray, PyTree
 
 from fscil_jax.errors import require, require_choice, require_range
 from fscil_jax.hardware.sharding import sharded
@@ -17,7 +17,7 @@ from fscil_jax.models.encoder import Encoder, Variables
 from fscil_jax.training import freezing
 from fscil_jax.training.augment import Images, scale_and_flip
 from fscil_jax.training.muon import muon
-from fscil_jax.training.recipe import BaseRecipe
+from fscil_jax.training.recipe import OWN, BaseRecipe
 from fscil_jax.training.task import Metrics, Source, Task, TrainState, descend
 
 
@@ -36,9 +36,8 @@ class Descent(BaseRecipe):
     milestones: tuple[float, ...] = (0.5, 0.75)  # Where "step" divides by 10, as shares of the run.
     crop_area: float = 0.6  # The smallest share of an image that a random crop keeps.
     flip: bool = True
-    frozen: tuple[
-        str, ...
-    ] = ()  # Patterns of the layers that do not train, such as "network/stem".
+    # Patterns of the layers that do not train, such as "network/stem".
+    frozen: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_range(self, "batch_size", low=2)
@@ -54,6 +53,10 @@ class Descent(BaseRecipe):
             not isinstance(self.frozen, str) and all(isinstance(p, str) for p in self.frozen),
             f"frozen must be a tuple of names, such as ('network',), not {self.frozen!r}",
         )
+
+    def own_parameters(self, key: PRNGKeyArray, width: int, classes: int) -> dict[str, PyTree]:
+        """Returns what the loss trains beside an encoder of this width, such as a projector."""
+        return {}
 
     def trains(self, name: str) -> bool:
         """Returns whether a variable, such as "network/stem/kernel", may change."""
@@ -79,8 +82,25 @@ class Batch(NamedTuple):
     progress: Float[Array, ""]  # The share of the stage's steps that are done.
 
 
-# From variables and a batch to the loss, new batch statistics and the gradients.
+# From variables and a batch to the loss, the new batch statistics and the gradients. Numbers under
+# "metrics", among the statistics, are logged.
 Gradients = Callable[[Variables, Batch], tuple[tuple[Array, PyTree], PyTree]]
+
+
+def in_two_crops(recipe: Descent, batch: Batch) -> Batch:
+    """Returns the batch twice over. Its second half has other random crops of the same images."""
+    keys = jax.random.split(jax.random.fold_in(batch.key, 4), len(batch.images))
+    others = _crops(recipe, keys, batch.originals, batch.images.shape[1])
+    return batch._replace(
+        images=sharded(jnp.concatenate([batch.images, others])),
+        labels=jnp.concatenate([batch.labels] * 2),
+        originals=jnp.concatenate([batch.originals] * 2),
+    )
+
+
+def _crops(recipe: Descent, keys: Key[Array, " n"], images: Images, size: int) -> Images:
+    crop = functools.partial(scale_and_flip, size=size, area=recipe.crop_area, flip=recipe.flip)
+    return jax.vmap(crop)(keys, images)
 
 
 def learning_rate(recipe: Descent, steps: int, step: Any) -> Array:
@@ -122,15 +142,18 @@ def encoder_task(
     rows_at: Callable[[np.ndarray], np.ndarray],
     steps: int,
     chunk: int,
+    steps_per_epoch: int = 0,
 ) -> Task:
     """Returns the task of following `gradients` on the images that `rows_at` gives each step."""
     init_key, augment_key = jax.random.split(jax.random.key(seed))
     size, on_device = encoder.preprocessing.size, isinstance(images, np.ndarray)
     optimiser = make_optimiser(recipe, steps)
-    crop = functools.partial(scale_and_flip, size=size, area=recipe.crop_area, flip=recipe.flip)
 
     def init() -> TrainState:
         variables = start or jax.jit(encoder.initial)(init_key)
+        width = encoder.settings.projection or encoder.config.module.layers["last"]
+        if own := recipe.own_parameters(jax.random.fold_in(init_key, 1), width, encoder.classes):
+            variables = {**variables, "params": {**variables["params"], OWN: own}}
         return TrainState(variables, jax.jit(optimiser.init)(variables["params"]))
 
     def inputs(numbers: np.ndarray) -> PyTree:
@@ -142,17 +165,24 @@ def encoder_task(
         pixels = sharded(data[given] if on_device else given[: len(labels)])
         keys = jax.random.split(jax.random.fold_in(augment_key, number), len(labels) + 1)
         originals = pixels.astype(jnp.float32)
-        crops = jax.vmap(crop)(keys[1:], originals)
+        crops = _crops(recipe, keys[1:], originals, size)
         before, batch = state.variables, Batch(keys[0], crops, labels, originals, number / steps)
         with freezing.stored_statistics(recipe.trains):
             (loss, statistics), direction = gradients(before, batch)
+        rate, statistics = learning_rate(recipe, steps, number), dict(statistics)
+        metrics = {"loss": loss, "learning_rate": rate, **statistics.pop("metrics", {})}
         direction = freezing.select(recipe.trains, direction, optax.tree.zeros_like(direction))
         state = descend(optimiser, state._replace(variables={**before, **statistics}), direction)
         # Weight decay and batch statistics would move frozen variables without any gradient.
         after = {c: freezing.select(recipe.trains, state.variables[c], before[c]) for c in before}
-        return state._replace(variables=after), {"loss": loss}
+        return state._replace(variables=after), metrics
 
-    scan = not encoder.is_slow_in_loops()
+    task = Task(
+        *(init, step, None, steps, chunk, inputs),
+        scan=not encoder.is_slow_in_loops(),
+        images_per_step=rows_at(np.arange(1)).size,
+        steps_per_epoch=steps_per_epoch,
+    )
     if on_device:
-        return Task(init, step, images, steps, chunk, inputs, scan=scan)
-    return Task(init, step, None, steps, max(1, chunk // 8), inputs, stream=images, scan=scan)
+        return task._replace(data=images)
+    return task._replace(stream=images, chunk=max(1, chunk // 8))

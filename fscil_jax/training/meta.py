@@ -115,22 +115,23 @@ def meta_task(
             moved = {**statistics, "params": params}
             vectors, statistics = encoder.training_pass(moved, images, key)
             attention = jnp.asarray(memory.apply({}, vectors, prototypes))
-            return attention_loss(attention, own_ways) / len(query_groups), statistics
+            right = 100 * jnp.mean(attention.argmax(-1) == own_ways)
+            return attention_loss(attention, own_ways) / len(query_groups), (statistics, right)
 
-        def accumulate(carry: PyTree, group: PyTree) -> tuple[PyTree, Array]:
+        def accumulate(carry: PyTree, group: PyTree) -> tuple[PyTree, PyTree]:
             statistics, total = carry
-            (value, statistics), part = jax.value_and_grad(loss, has_aux=True)(
+            (value, (statistics, right)), part = jax.value_and_grad(loss, has_aux=True)(
                 params, statistics, group
             )
-            return (statistics, jax.tree.map(jnp.add, total, part)), value
+            return (statistics, jax.tree.map(jnp.add, total, part)), (value, right)
 
         statistics = {name: value for name, value in variables.items() if name != "params"}
         keys = jax.random.split(batch.key, len(query_groups))
         zeros = jax.tree.map(jnp.zeros_like, params)
-        (statistics, total), values = scan(
+        (statistics, total), (values, accuracies) = scan(
             accumulate, (statistics, zeros), (query_groups, way_groups, keys)
         )
-        return (values.sum(), statistics), total
+        return (values.sum(), statistics | {"metrics": {"accuracy": accuracies.mean()}}), total
 
     return encoder_task(
         *(encoder, recipe, seed, images, labels, start),

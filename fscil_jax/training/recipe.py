@@ -9,6 +9,8 @@ import numpy as np
 from fscil_jax.models.encoder import Encoder, Variables
 from fscil_jax.training.task import Source, Task
 
+OWN = "recipe"  # The entry of "params" that a recipe trains for itself. It is dropped afterwards.
+
 
 @dataclasses.dataclass(frozen=True)
 class BaseRecipe(abc.ABC):

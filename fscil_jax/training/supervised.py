@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from fscil_jax.errors import require_range
+from fscil_jax.errors import require, require_range
 from fscil_jax.models.encoder import Encoder, Variables
 from fscil_jax.training.augment import cutmix, turn
 from fscil_jax.training.descent import Batch, Descent, encoder_task
@@ -60,7 +60,7 @@ class Recipe(Descent):
         )
         logits, key = encoder.logits(features, weights), jax.random.fold_in(batch.key, 2)
         outputs = Outputs(features, weights, logits, targets, key, batch.progress)
-        return self.loss(outputs), statistics
+        return self.loss(outputs), statistics | {"metrics": {"accuracy": accuracy(logits, targets)}}
 
     def task(
         self,
@@ -71,6 +71,17 @@ class Recipe(Descent):
         start: Variables | None = None,
     ) -> Task:
         return supervised_task(encoder, self, seed, images, labels, start)
+
+
+def require_whole_images(recipe: Recipe, kind: str) -> None:
+    """Raises if a recipe whose loss pairs images is set to cut or rotate them."""
+    for name in ("cutmix", "turns"):
+        require(not getattr(recipe, name), f"{name} must be 0 when the kind is {kind}")
+
+
+def accuracy(logits: Float[Array, "n c"], targets: Float[Array, "n c"]) -> Float[Array, ""]:
+    """Returns the per cent of images that are named rightly. A mixed one counts by its share."""
+    return 100 * jnp.take_along_axis(targets, logits.argmax(-1, keepdims=True), axis=1).mean()
 
 
 def with_turned_classes(weights: Float[Array, "c d"]) -> Float[Array, "4*c d"]:
@@ -115,4 +126,5 @@ def supervised_task(
         rows_at=functools.partial(batch_rows, seed, len(images), batch_size),
         steps=recipe.epochs * (len(images) // batch_size),
         chunk=32,
+        steps_per_epoch=len(images) // batch_size,
     )

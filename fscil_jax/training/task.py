@@ -41,6 +41,8 @@ class Task(NamedTuple):
     # Images that do not fit in `data`. The trainer replaces an input's last item, rows, by pixels.
     stream: Source | None = None
     scan: bool = True  # If false, the trainer compiles one step and calls it from a Python loop.
+    images_per_step: int = 0  # With these two, the log has the throughput and the epoch.
+    steps_per_epoch: int = 0
 
     def run(self, state: TrainState, data: PyTree, inputs: PyTree) -> tuple[TrainState, Metrics]:
         """Returns the state after one step per input, and every step's metrics."""
