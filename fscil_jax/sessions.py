@@ -47,17 +47,19 @@ def run_draws(
     base_classes = len(base.weights)
     start = table.grow(base, base_classes + sessions * ways)
     rows = base_classes + jnp.arange(sessions * ways).reshape(sessions, ways)
-    is_fixed = has_fixed_queries(method, start, features, rows[0], shots[0, 0])
+    is_fixed, is_light = shortcuts(method, start, features, rows[0], shots[0, 0])
     queries = method.query(start, features.test) if is_fixed else None
-    has_nan_query = queries is not None and jnp.isnan(queries).any()
+    has_nan_query = is_light and jnp.isnan(jnp.asarray(queries)).any()
 
     def evaluate(state: State, seen: Array | int) -> Accuracies:
         if queries is None:
             scores = table.masked(state, method.score(state, features.test))
-            has_nan = jnp.isnan(scores).any()
         else:
-            scores = table.compare(state, queries)
+            scores = table.masked(state, method.compare(state, queries))
+        if is_light:  # A product's two factors are far quicker to check than the product.
             has_nan = has_nan_query | jnp.isnan(state.weights).any(where=state.seen[:, None])
+        else:
+            has_nan = jnp.isnan(scores).any()
         is_sound = ~has_nan & (state.seen == (jnp.arange(len(state.seen)) < seen)).all()
         predictions = scores.argmax(-1)
         found = metrics.accuracies(predictions, features.test_labels, base_classes, seen, ways)
@@ -72,35 +74,49 @@ def run_draws(
         return (jax.lax.scan if is_fixed else _scan_or_loop)(session, start, (rows, shots))
 
     # A method that changes more than its table may have a large state, so its draws take turns.
-    most = _SCORES_AT_ONCE // (len(features.test_labels) * len(start.weights)) if is_fixed else 1
+    most = _SCORES_AT_ONCE // (len(features.test_labels) * len(start.weights)) if is_light else 1
     last, later = _map_draws(draw, shots, max(1, most))
     first = jax.tree.map(lambda value: jnp.full((draws, 1), value), evaluate(start, base_classes))
     return last, jax.tree.map(lambda a, b: jnp.concatenate([a, b], axis=1), first, later)
 
 
-def has_fixed_queries(
+class Shortcuts(NamedTuple):
+    """What may be left out of a plain loop over a method's `add` and `score`."""
+
+    is_fixed: bool  # No session changes a query, so the test images' are computed once.
+    is_light: bool  # Beyond that, `add` leaves `shared` alone, and `compare` is a plain product.
+
+
+def shortcuts(
     method: Method,
     state: State,
     features: Features,
     rows: Int[Array, " ways"],
     shots: Int[Array, "ways shots"],
-) -> bool:
-    """Returns whether the test images' queries can be computed once, for all sessions.
+) -> Shortcuts:
+    """Returns the shortcuts that change no result.
 
-    They can if `add` leaves `shared` alone, and the scores after it are the products of the new
-    weights with the queries from before it. The traces of the two computations tell.
+    Queries are fixed if the scores after an `add` are those of the queries from before it, and the
+    state keeps its shapes. The traces of the two computations tell.
     """
     if type(method).score is not Method.score:
-        return False
+        return Shortcuts(False, False)
 
-    def both(state: State, features: Features, rows: Array, shots: Array) -> tuple[PyTree, PyTree]:
-        after = _add(method, state, features.pool, rows, shots)
-        plain = after.shared, method.score(after, features.test)
-        shortcut = state.shared, table.compare(after, method.query(state, features.test))
-        return plain, shortcut
+    def pairs(state: State, features: Features, rows: Array, shots: Array) -> PyTree:
+        after, early = _add(method, state, features.pool, rows, shots), None
+        if _layout(after) == _layout(state):
+            early = method.compare(after, method.query(state, features.test))
+        return (method.score(after, features.test), early), (after.shared, state.shared)
 
-    plain, shortcut = tracing.output_hashes(both, state, features, rows, shots)
-    return bool(plain == shortcut)
+    scores, shared = tracing.output_hashes(pairs, state, features, rows, shots)
+    is_fixed, is_product = scores[0] == scores[1], type(method).compare is Method.compare
+    return Shortcuts(is_fixed, is_fixed and is_product and shared[0] == shared[1])
+
+
+def _layout(tree: PyTree) -> PyTree:
+    return jax.tree.structure(tree), [
+        (jnp.shape(x), jnp.result_type(x)) for x in jax.tree.leaves(tree)
+    ]
 
 
 def _add(method: Method, state: State, pool: PyTree, rows: Array, shots: Array) -> State:
@@ -115,12 +131,9 @@ def _scan_or_loop(
 ) -> tuple[State, Accuracies]:
     """A state that grows, such as a memory of shots, cannot be scanned, and is looped over."""
 
-    def layout(tree: PyTree) -> PyTree:
-        return jax.tree.structure(tree), [(x.shape, x.dtype) for x in jax.tree.leaves(tree)]
-
     by_session = list(zip(*inputs, strict=True))
     before, after = jax.eval_shape(lambda: (state, session(state, by_session[0])[0]))
-    if layout(before) == layout(after):
+    if _layout(before) == _layout(after):
         return jax.lax.scan(session, state, inputs)
     log = []
     for given in by_session:

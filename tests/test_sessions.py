@@ -13,7 +13,7 @@ import pytest
 
 import fscil_jax as fscil
 from fscil_jax import sessions
-from fscil_jax.methods import KINDS, Prototype, Teen, table
+from fscil_jax.methods import KINDS, FeCAM, Prototype, RanPAC, Teen, table
 from fscil_jax.methods.generative import Generative
 from fscil_jax.methods.method import Method
 from fscil_jax.storage import containers
@@ -27,8 +27,8 @@ DRAWS = RNG.integers(200, size=(5, 2, 2, 3))
 SHIPPED = [
     kind(depth=2, steps=20, episodes=2) if issubclass(kind, Generative) else kind()
     for kind in KINDS.values()
-    if kind.__module__.startswith("fscil_jax")
-]
+    if kind.__module__.startswith("fscil_jax") and kind is not RanPAC
+] + [RanPAC(width=32)]
 CENTRES = RNG.normal(size=(6, 16))
 
 
@@ -68,7 +68,9 @@ def test_draws_equal_a_plain_loop_and_only_fixed_queries_are_computed_once(metho
     np.testing.assert_allclose(actual.accuracy, expected, atol=1e-3)
     chex.assert_trees_all_close(*map(containers.to_plain, (last, states[0])), atol=1e-4)
     arguments = table.grow(state, 10), features, np.array([6, 7]), DRAWS[0, 0]
-    assert sessions.has_fixed_queries(method, *arguments) == (method in SHIPPED)
+    is_heavy = isinstance(method, FeCAM | RanPAC | own_methods.Ridge)
+    is_light = method in SHIPPED and not is_heavy
+    assert sessions.shortcuts(method, *arguments) == (is_light or is_heavy, is_light)
 
 
 def test_an_edit_of_the_default_score_reaches_the_sessions(base, monkeypatch):

@@ -6,9 +6,11 @@ from fscil_jax import kinds
 from fscil_jax.methods.biag import BiAG
 from fscil_jax.methods.biag_literal import LiteralBiAG
 from fscil_jax.methods.calibrated import Calibrated
+from fscil_jax.methods.fecam import FeCAM
 from fscil_jax.methods.imprint import Imprint
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.prototype import Prototype
+from fscil_jax.methods.ranpac import RanPAC
 from fscil_jax.methods.rhd import Rhd
 from fscil_jax.methods.teen import Teen
 from fscil_jax.methods.tlce import Tlce
@@ -22,7 +24,13 @@ METHODS: dict[str, type[Method]] = {
     "biag_literal": LiteralBiAG,
     "calibrated": Calibrated,
 }
-KINDS: dict[str, type[Method]] = {**METHODS, "rhd": Rhd, "tlce": Tlce}
+KINDS: dict[str, type[Method]] = {
+    **METHODS,
+    "rhd": Rhd,
+    "tlce": Tlce,
+    "fecam": FeCAM,
+    "ranpac": RanPAC,
+}
 
 
 def method_to_dict(method: Method) -> dict[str, Any]:

@@ -30,9 +30,8 @@ class Base(NamedTuple):
     classes: int
     ways: int
     shots: int
-    classifier: Float[Array, "c d"] | None = (
-        None  # The encoder's, if it was trained on these features.
-    )
+    # The encoder's, if it was trained on these features.
+    classifier: Float[Array, "c d"] | None = None
 
     def statistics(self) -> Statistics:
         return table.summarise(self.features, self.labels, self.classes)
@@ -63,8 +62,8 @@ class Session(NamedTuple):
 class Method(abc.ABC):
     """Subclasses define `fit`. Their fields are the settings under `config.methods.<name>`.
 
-    By default `add` writes the rows that `generate` returns, and `score` multiplies `query` with
-    the weights. A method may override those two small steps, or `add` and `score` themselves.
+    By default `add` writes the rows that `generate` returns, and `score` is `compare` of `query`.
+    A method may override those three small steps, or `add` and `score` themselves.
     """
 
     view: str = "last"  # "<encoder>/<view>", or a view of the first encoder.
@@ -116,7 +115,7 @@ class Method(abc.ABC):
         chex.assert_tree_shape_prefix(statistics, rows.shape)
         is_new = statistics["count"] > 0
         rows = jnp.where(is_new, rows, len(state.weights))  # Out of range: writes are dropped.
-        totals = jax.tree.map(lambda a, b: a.at[rows].add(b), state.statistics, statistics)
+        totals = table.added(state.statistics, rows, statistics)
         session = Session(
             jax.tree.map(lambda a: a[rows], totals), is_new, is_old=state.seen.at[rows].set(False)
         )
@@ -127,11 +126,15 @@ class Method(abc.ABC):
         """Returns each new class's attention over the first rows of the table, or None."""
         return None
 
-    def query(self, state: State, features: PyTree) -> Float[Array, "n d"]:
+    def query(self, state: State, features: PyTree) -> PyTree:
         """Returns images in the space of the weights."""
         return unit(features)
+
+    def compare(self, state: State, queries: PyTree) -> Float[Array, "n c"]:
+        """Returns the scores of what `query` returned: by default, products with the weights."""
+        return table.compare(state, queries)
 
     def score(self, state: State, features: PyTree) -> Float[Array, "n c"]:
         """Returns each image's score for each row of the table. Unseen rows never win."""
         chex.assert_rank(jax.tree.leaves(features), 2)
-        return table.compare(state, self.query(state, features))
+        return self.compare(state, self.query(state, features))

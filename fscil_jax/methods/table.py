@@ -31,6 +31,11 @@ def summarise(features: PyTree, labels: Int[Array, " n"], classes: int) -> Stati
     }
 
 
+def added(statistics: Statistics, rows: Int[Array, " new"], more: Statistics) -> Statistics:
+    """Returns the sums with `more` added to `rows`. A row that is out of range is dropped."""
+    return jax.tree.map(lambda sums, new: sums.at[rows].add(new), statistics, more)
+
+
 def prototypes(statistics: Statistics) -> PyTree:
     """Returns the class means (BiAG's Equation 2), and zeros for classes without images."""
     counts = jnp.maximum(statistics["count"], 1)[:, None]
