@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from ml_collections import ConfigDict
 
 from fscil_jax import kinds
-from fscil_jax.data import sources
+from fscil_jax.data import own_lists, sources
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import DataSettings, Protocol, split
 from fscil_jax.errors import UserError, require, require_choice, require_range
@@ -62,7 +62,7 @@ class Experiment:
             require(re.fullmatch(r"\w+", name), f"names are letters, digits and _, not {name!r}")
         for stage, field in _FIELDS.items():
             require(stage not in self.recipes, f"recipes.{stage} must be given as config.{field}")
-        for name, encoder in self.encoders.items():
+        for name, encoder in self.networks.items():
             with _under(f"encoders.{name}"):
                 encoder.check()
                 for stage in encoder.stages:
@@ -71,15 +71,21 @@ class Experiment:
             for owner, views in method.views_by_encoder(self.encoders).items():
                 require_choice(f"methods.{name}.view's encoder", owner, self.encoders)
                 encoder = self.encoders[owner]
-                for view in views:
+                for view in views if owner in self.networks else ():
                     network = NETWORKS[encoder.network].module
                     encoder.require_view(f"methods.{name}.view", view, network)
+
+    @property
+    def networks(self) -> dict[str, EncoderSettings]:
+        """The encoders that compute features, and are not a file of them."""
+        return {name: encoder for name, encoder in self.encoders.items() if not encoder.features}
 
     def prepare(self, data_dir: pathlib.Path) -> tuple[Dataset, Protocol]:
         """Returns the data set and its protocol, after checking that every stage can run on it."""
         dataset = sources.load(self.data.name, data_dir)
+        dataset = own_lists.following(dataset, self.data) if self.data.lists else dataset
         protocol = split(dataset, self.data)
-        for settings in self.encoders.values():
+        for settings in self.networks.values():
             preprocessing = settings.preprocessing(dataset.preprocessing)
             encoder = Encoder(settings, preprocessing, protocol.base_classes)
             for stage in settings.stages:
@@ -94,6 +100,10 @@ class Experiment:
     def seed_of(self, encoder: str) -> int:
         """Returns the seed that an encoder starts and trains from."""
         return (self.seed + self.encoders[encoder].seed) % 2**31
+
+    def features_of(self, encoder: str) -> str:
+        """Returns the file that stands in for an encoder, if any, with "{seed}" filled in."""
+        return self.encoders[encoder].features.replace("{seed}", str(self.seed))
 
     def views_of(self, encoder: str) -> list[str]:
         """Returns the views that an encoder keeps: its own, and those that methods read."""
@@ -134,6 +144,26 @@ def flag_names(config: Any, prefix: str = "config") -> list[str]:
     if not isinstance(config, ConfigDict):
         return [prefix]
     return [name for key, value in config.items() for name in flag_names(value, f"{prefix}.{key}")]
+
+
+def with_kinds(config: ConfigDict, flags: Mapping[str, str]) -> ConfigDict:
+    """Returns a copy with other classes of recipes or methods, where `flags` set a `kind`.
+
+    Settings that both classes have keep their values, and the new class's others have defaults.
+    """
+    settings = _plain(config)
+    for flag in (name for name in flag_names(config) if name.endswith(".kind") and name in flags):
+        (_, *path, _), kind = flag.split("."), flags[flag]
+        classes: Mapping[str, Any] = KINDS if path[0] == "methods" else RECIPES
+        require_choice(flag, kind, classes)
+        try:
+            defaults = dataclasses.asdict(classes[kind]())
+        except TypeError as error:
+            raise UserError(f"{flag}={kind} needs a default for each setting: {error}") from error
+        parent = functools.reduce(dict.__getitem__, path[:-1], settings)
+        old = parent[path[-1]]
+        parent[path[-1]] = {"kind": kind, **{k: old.get(k, v) for k, v in defaults.items()}}
+    return _ordered(settings)
 
 
 def from_config(config: ConfigDict) -> Experiment:

@@ -26,7 +26,7 @@ def described(monkeypatch):
         monkeypatch.setitem(sources.SOURCES, "toy", lambda _: dataset)
         settings = dataclasses.replace(toy.EXPERIMENT.data, **changes)
         data = reading.read_data(dataclasses.replace(toy.EXPERIMENT, data=settings), pathlib.Path())
-        return results.describe_split(*data, settings)
+        return results.describe_split(data, settings)
 
     return describe
 

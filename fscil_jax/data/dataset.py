@@ -18,6 +18,7 @@ class Standard(NamedTuple):
     # Returns each session's training rows. It may download, so only this protocol calls it.
     sessions: Callable[[], list[np.ndarray]]
     is_published: bool = False  # These are the lists that FSCIL papers share.
+    order: tuple[int, ...] = ()  # The classes' labels as they arrive. By default, all from 0 up.
 
 
 class Dataset(NamedTuple):

@@ -20,6 +20,8 @@ class DataSettings:
     base_classes: int = 60
     ways: int = 5
     shots: int = 5
+    base_shots: int = 0  # Above 0, the base session is few-shot too, with this many images a class.
+    lists: str = ""  # A folder of your own session_<n>.txt, in place of the data set's split.
     seed: int = 0  # Of seeded splits, the validation protocol and the two caps.
     shuffle_classes: bool = False  # Classes arrive in a seeded order, not the data set's.
     base_images: int = 0  # The most training images per base class; 0 is all.
@@ -31,9 +33,13 @@ class DataSettings:
     def __post_init__(self) -> None:
         require_range(self, "base_classes", low=2)
         require_range(self, "ways", "shots", low=1)
-        require_range(self, "seed", "base_images", "pool", low=0)
+        require_range(self, "seed", "base_shots", "base_images", "pool", low=0)
         require_range(self, "validation_classes", "validation_images", low=0.01, high=0.99)
         require(self.pool == 0 or self.pool >= self.shots, "pool must be 0, or at least shots")
+        require(
+            not (self.lists and self.shuffle_classes),
+            "lists fix the order of classes, so shuffle_classes must be false",
+        )
 
 
 class Part(NamedTuple):
@@ -97,25 +103,27 @@ class Protocol(NamedTuple):
 def split(dataset: Dataset, settings: DataSettings) -> Protocol:
     """Returns the standard protocol if the settings are the data set's, else a seeded one."""
     base, ways, shots = settings.base_classes, settings.ways, settings.shots
-    _check_shape(len(dataset.names), settings)
+    shape = dataset.standard
+    standard = shape is not None and shape[:3] == (base, ways, shots)
+    order = list(shape.order if shape and standard else ()) or list(range(len(dataset.names)))
+    _check_shape(len(order), settings)
     rng = np.random.default_rng(settings.seed)
     # A seeded shuffle of each class, so that its first images are a random sample.
     train = [rng.permutation(rows) for rows in _by_class(dataset, ~dataset.is_test)]
-    test, names = _by_class(dataset, dataset.is_test), dataset.names
-    shape = dataset.standard
-    standard = shape is not None and shape[:3] == (base, ways, shots)
+    test = _by_class(dataset, dataset.is_test)
     if settings.shuffle_classes:
-        standard, order = False, rng.permutation(len(names))
-        names = tuple(names[c] for c in order)
-        train, test = [train[c] for c in order], [test[c] for c in order]
+        standard, order = False, rng.permutation(order).tolist()
+    names = tuple(dataset.names[c] for c in order)
+    train, test = [train[c] for c in order], [test[c] for c in order]
     if shape is not None and standard:
-        train = _follow_lists(dataset, shape, train)
+        train = _follow_lists(dataset, shape, names, train)
     if settings.validation:
         standard = False
         names, base, train, test = _hold_out(rng, settings, names, train)
+    train = [*(rows[: settings.base_shots or None] for rows in train[:base]), *train[base:]]
 
     for label, name in enumerate(names):
-        count, least = len(train[label]), 1 if label < base else shots
+        count, least = len(train[label]), max(1, settings.base_shots) if label < base else shots
         require(count >= least, f"class {name!r} has {count} training images but needs {least}")
         require(len(test[label]), f"class {name!r} has no test images")
 
@@ -148,7 +156,9 @@ def _by_class(dataset: Dataset, wanted: np.ndarray) -> Rows:
     return np.split(rows[np.argsort(dataset.labels[rows], kind="stable")], counts.cumsum()[:-1])
 
 
-def _follow_lists(dataset: Dataset, standard: Standard, train: Rows) -> Rows:
+def _follow_lists(
+    dataset: Dataset, standard: Standard, names: tuple[str, ...], train: Rows
+) -> Rows:
     """Keeps the listed images of each base class, and puts each new class's listed shots first."""
     listed = np.isin(np.arange(len(dataset.labels)), np.concatenate(standard.sessions()))
     tested = (listed & dataset.is_test).sum()
@@ -161,7 +171,7 @@ def _follow_lists(dataset: Dataset, standard: Standard, train: Rows) -> Rows:
             continue
         require(
             on_list.sum() == standard.shots,
-            f"the standard lists hold {on_list.sum()} images of class {dataset.names[label]!r}, "
+            f"the standard lists hold {on_list.sum()} images of class {names[label]!r}, "
             f"not {standard.shots}: the data is not in its publisher's order",
         )
         result.append(np.concatenate([rows[on_list], rows[~on_list]]))

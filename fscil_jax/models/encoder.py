@@ -36,6 +36,7 @@ class EncoderSettings:
     scale: float = 16.0  # What the cosine head multiplies its cosines by.
     stages: tuple[str, ...] = ("supervised",)  # Training stages, in order.
     views: tuple[str, ...] = ()  # Layers to keep, beside those that methods read.
+    features: str = ""  # A .npz file that stands in for the encoder. The rest is then unused.
 
     def __post_init__(self) -> None:
         require_choice("head", self.head, ("linear", "cosine"))

@@ -8,9 +8,10 @@ import numpy as np
 
 from fscil_jax import __version__, progress
 from fscil_jax.config import Experiment
-from fscil_jax.data import cache, images
+from fscil_jax.data import cache, feature_files, images
 from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import Protocol
+from fscil_jax.errors import printable
 from fscil_jax.hardware import hosts
 from fscil_jax.hashing import fingerprint
 
@@ -21,6 +22,7 @@ class Data(NamedTuple):
     dataset: Dataset
     split: Protocol
     digests: np.ndarray  # By row of the data set. They may be zero outside the split.
+    supplied: dict[str, feature_files.Supplied]  # For the encoders that are files of features.
 
     @property
     def sha256(self) -> str:
@@ -38,6 +40,10 @@ class Data(NamedTuple):
 def read_data(experiment: Experiment, data_dir: pathlib.Path, fresh: bool = False) -> Data:
     """Returns the checked data. Each host decodes its share of the images."""
     dataset, split = experiment.prepare(data_dir)
+    paths = {name: experiment.features_of(name) for name in experiment.encoders}
+    supplied = {n: feature_files.load(path, dataset, split) for n, path in paths.items() if path}
+    for name, features in supplied.items():
+        progress.log.info("%s: %s stands in for the encoder", name, printable(features.path))
     # The split's hash covers the images that a cap leaves out.
     rows = np.unique(np.concatenate([split.rows, *split.defining]))
     version = getattr(dataset.images, "version", "")
@@ -53,4 +59,4 @@ def read_data(experiment: Experiment, data_dir: pathlib.Path, fresh: bool = Fals
     if version and len(missing):
         cache.save(name, digests)
     images.require_readable(dataset.images, np.sort(split.rows[~digests[split.rows].any(1)]))
-    return Data(dataset, split, digests)
+    return Data(dataset, split, digests, supplied)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fscil_jax.data.dataset import Dataset
 from fscil_jax.data.protocol import DataSettings, Protocol
 from fscil_jax.metrics import Accuracies
 from fscil_jax.progress import Meter
+from fscil_jax.runner.reading import Data
 
 
 def describe_method(accuracies: Accuracies, split: Protocol) -> dict[str, Any]:
@@ -35,17 +35,18 @@ def describe_method(accuracies: Accuracies, split: Protocol) -> dict[str, Any]:
     return {"sessions": sessions, "last": last, "average": average, "draws": draws}
 
 
-def describe_split(
-    dataset: Dataset, split: Protocol, digests: np.ndarray, settings: DataSettings
-) -> dict[str, Any]:
+def describe_split(data: Data, settings: DataSettings) -> dict[str, Any]:
     """Returns what tells two runs' protocols apart."""
+    dataset, split, digests = data.dataset, data.split, data.digests
     is_published = bool(dataset.standard and dataset.standard.is_published)
     return {
-        "standard": split.standard and is_published,
+        "standard": split.standard and is_published and not settings.base_shots,
         "shots_from": "lists" if split.standard else "seed",
         "sha256": split.hash_of_pixels(digests),
         "data": settings.name,
         "validation": settings.validation,
+        "lists": settings.lists,
+        "base_shots": settings.base_shots,
         "base_images": len(split.base.rows),
         "pool_images": len(split.pool.rows),
         "test_images": len(split.test.rows),

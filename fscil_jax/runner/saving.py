@@ -23,8 +23,10 @@ def model_of(run: Run, encoders: Encoders, embedded: Embedded, last: State) -> M
     base = np.split(split.base.rows, np.bincount(split.base.labels).cumsum()[:-1])
     shots = split.pool.rows[split.own_shots()].reshape(-1, split.shots)
     later = np.arange(1, split.sessions + 1).repeat(split.ways).tolist()
+    # A method that reads a file of features gives a model that takes feature vectors.
+    takes_images = method.views_by_encoder(embedded).keys() <= encoders.keys()
     return Model(
-        encoders={name: keyed.encoder for name, keyed in encoders.items()},
+        encoders={name: keyed.encoder for name, keyed in encoders.items() if takes_images},
         method=method,
         state=last,
         widths=pipeline.widths(stages.read(method, embedded, "test")),

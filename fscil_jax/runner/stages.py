@@ -25,11 +25,13 @@ from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
 from fscil_jax.metrics import Accuracies
 from fscil_jax.models.encoder import Frozen, Variables
-from fscil_jax.runner import checkpointing, programs
+from fscil_jax.runner import checkpointing, held_out, programs
 from fscil_jax.runner.cache import Cache, announce
 from fscil_jax.runner.reading import Data
 from fscil_jax.storage import checkpoints, initial, journal
 from fscil_jax.training.task import Task, Train
+
+_PARTS = ("base", "pool", "test")
 
 
 class Keyed(NamedTuple):
@@ -40,7 +42,7 @@ class Keyed(NamedTuple):
     made_from: str = ""  # A hash of its variables, if a stage trained them.
 
 
-Encoders = Mapping[str, Keyed]
+Encoders = Mapping[str, Keyed]  # Without those that are files of features.
 Embedded = dict[str, dict[str, Views]]  # By encoder, then by "base", "pool" or "test".
 
 
@@ -91,7 +93,11 @@ def train_stage(run: Run, name: str, stage: str, before: Keyed) -> Keyed:
             run.may_train_encoders or checkpointing.is_finished(task, folder),
             f"the run's {label} is gone, or its code or JAX has changed since; run it again",
         )
-        return checkpointing.train(task, folder, label, run.hardware, run.log)
+        watch = None
+        if experiment.data.validation:  # Otherwise the split's test images are the real ones.
+            where = data.dataset.images, data.split, run.hardware
+            watch = held_out.watcher(before.encoder, task, *where, recipe.trains_classifier)
+        return checkpointing.train(task, folder, label, run.hardware, run.log, watch)
 
     encoder = step(before.encoder.variables, train, run.hardware)
     return Keyed(encoder, key, made_from=fingerprint(encoder.variables))
@@ -108,7 +114,7 @@ def embed(
     run: Run,
     name: str,
     keyed: Keyed,
-    parts: tuple[str, ...] = ("base", "pool", "test"),
+    parts: tuple[str, ...] = _PARTS,
     alter: Callable[[np.ndarray, int], np.ndarray] | None = None,
 ) -> dict[str, Views]:
     """Returns the views of the base images, the new classes' pool and the test images.
@@ -135,18 +141,38 @@ def embed(
     return {part: embed_part(part) for part in parts}
 
 
+def embed_all(run: Run, encoders: Encoders) -> Embedded:
+    """Returns the features of the experiment's encoders, in its order."""
+
+    def from_file(name: str) -> dict[str, Views]:
+        by_row, views = run.data.supplied[name].by_row, run.experiment.views_of(name)
+        rows = {part: getattr(run.data.split, part).rows for part in _PARTS}
+        return {part: dict.fromkeys(views, by_row[rows[part]]) for part in _PARTS}
+
+    names = run.experiment.encoders
+    return {n: embed(run, n, encoders[n]) if n in encoders else from_file(n) for n in names}
+
+
+def sources_of(run: Run, method: Method, encoders: Encoders) -> list[tuple[str, list[str]]]:
+    """Returns the views that a method reads, by their encoders' keys and not by their names."""
+    keys = {name: keyed.key for name, keyed in encoders.items()}
+    keys |= {name: supplied.sha256 for name, supplied in run.data.supplied.items()}
+    return [
+        (keys[n], views) for n, views in method.views_by_encoder(run.experiment.encoders).items()
+    ]
+
+
 def fit(run: Run, name: str, method: Method, encoders: Encoders, embedded: Embedded) -> State:
     """Returns the method's state after the base session. Only what it trains is stored."""
-    split, frozen = run.data.split, {name: keyed.encoder for name, keyed in encoders.items()}
-    features = read(method, embedded, "base")
+    split, features = run.data.split, read(method, embedded, "base")
+    frozen = {name: encoders[name].encoder if name in encoders else None for name in embedded}
     base = pipeline.base_session(
         method, frozen, features, split.base.labels, split.ways, split.shots
     )
     values = base.features, base.classifier
-    # A view counts by its encoder's key, and not by that encoder's name.
     read_views = jax.tree.leaves(method.views)
     settings = {k: v for k, v in dataclasses.asdict(method).items() if v not in read_views}
-    keys: list[Any] = [(encoders[n].key, v) for n, v in method.views_by_encoder(encoders).items()]
+    keys: list[Any] = sources_of(run, method, encoders)
 
     def step(values: PyTree, train: Train) -> State:
         features, classifier = values

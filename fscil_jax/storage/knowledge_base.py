@@ -70,7 +70,7 @@ def save(model: Model, folder: PathLike) -> None:
 
 def has_encoders_of(path: epath.Path, model: Model) -> bool:
     """Returns whether the model that is saved in `path` has exactly the encoders of `model`."""
-    saved = checkpoints.notes(path / "encoder").get("sha256")
+    saved = checkpoints.notes(_newest_step(path)).get("encoder_sha256")
     return saved == fingerprint(*_encoders_as_saved(model))
 
 

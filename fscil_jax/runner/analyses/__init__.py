@@ -34,8 +34,11 @@ def analyse(name: str, folder: PathLike, data_dir: pathlib.Path) -> list[Table]:
     experiment = config.from_dict(finished.settings)
     data = reading.read_data(experiment, data_dir)
     require(data.sha256 == finished.data_sha256, f"the data has changed since {folder} was run")
+    for encoder, supplied in data.supplied.items():
+        is_same = finished.results["encoders"][encoder]["sha256"] == supplied.sha256
+        require(is_same, f"{supplied.path} has changed since {folder} was run")
     with workdir.locked(finished.path):
-        cache = Cache(finished.path / "checkpoints")
+        cache = Cache(workdir.home(finished.path) / "checkpoints")
         study = Study(Run(experiment, data, cache, may_train_encoders=False), finished)
         tables = ANALYSES[name](study)
         for number, table in enumerate(tables, start=1):

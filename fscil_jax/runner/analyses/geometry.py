@@ -18,7 +18,7 @@ from fscil_jax.training.meta import MetaRecipe
 def orthogonality(study: Study) -> list[Table]:
     """Returns the cosines between base prototypes (TLCE's Equation 4) after each training stage."""
     run, split, rows = study.run, study.run.data.split, []
-    stages_of = {name: settings.stages for name, settings in run.experiment.encoders.items()}
+    stages_of = {name: settings.stages for name, settings in run.experiment.networks.items()}
     names = [
         name
         for name, its_stages in stages_of.items()

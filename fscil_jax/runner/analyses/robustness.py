@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fscil_jax.data.corruptions import CORRUPTIONS
+from fscil_jax.errors import require
 from fscil_jax.runner import stages
 from fscil_jax.runner.analyses.study import Study
 from fscil_jax.tables import Table
@@ -14,7 +15,9 @@ from fscil_jax.tables import Table
 def noise(study: Study) -> list[Table]:
     """Returns the main method's accuracies. The base images and the shots stay clean."""
     name, method = study.main
-    read = method.views_by_encoder(study.encoders)
+    read = method.views_by_encoder(study.run.experiment.encoders)
+    problem = f"this analysis changes the images, but {name} reads a file of features"
+    require(read.keys() <= study.encoders.keys(), problem)
     rows = {"none": study.measure(name, method)}
     for kind, corrupt in CORRUPTIONS.items():
         alter = functools.partial(_corrupted, corrupt)

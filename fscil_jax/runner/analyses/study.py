@@ -29,12 +29,12 @@ class Study:
 
     @functools.cached_property
     def encoders(self) -> stages.Encoders:
-        names = self.run.experiment.encoders
+        names = self.run.experiment.networks
         return {n: stages.train_encoder(self.run, n, self.initial_encoder(n)) for n in names}
 
     @functools.cached_property
     def features(self) -> stages.Embedded:
-        return {name: stages.embed(self.run, name, e) for name, e in self.encoders.items()}
+        return stages.embed_all(self.run, self.encoders)
 
     @property
     def main(self) -> tuple[str, Method]:
