@@ -88,11 +88,23 @@ def test_run_prints_results_to_stdout_and_progress_to_stderr(tmp_path, monkeypat
     assert list((tmp_path / "trace").rglob("*.xplane.pb"))
 
 
+@pytest.mark.parametrize("command", cli.COMMANDS)
+def test_each_commands_help_has_its_own_flags_and_no_others(command, capsys):
+    assert cli.main([command, "--help"]) == 0
+    text = capsys.readouterr().out
+    assert text.startswith(f"usage: fscil {command}")
+    owners = {"threshold": ["predict"], "coordinator": ["run", "check"], "encoder": ["fit"]}
+    for flag, commands in owners.items():
+        assert (f"--{flag}=" in text) == (command in commands)
+    assert "(no help available)" not in text
+
+
 def test_help_imports_no_jax_and_the_library_changes_no_setting():
     program = """
 import sys
 from fscil_jax import cli
-assert cli.main(["--help"]) == 0 and "jax" not in sys.modules
+for command in ([], *([name] for name in cli.COMMANDS)):
+    assert cli.main([*command, "--help"]) == 0 and "jax" not in sys.modules
 import jax, os
 before = dict(jax.config.values), os.environ.get("XLA_FLAGS")
 import fscil_jax.runner

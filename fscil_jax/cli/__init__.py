@@ -1,28 +1,36 @@
 """The `fscil` command. JAX is imported only once a command runs, so that help is quick."""
 
 import contextlib
+import inspect
 import io
 import logging
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from absl import flags
 from absl import logging as absl_log
 
 from fscil_jax import __version__
-from fscil_jax.cli import experiments, photos
+from fscil_jax.cli import experiments, parsing, photos, settings
 from fscil_jax.errors import Preempted, UserError, one_line, require_choice
 
-COMMANDS = {**photos.COMMANDS, **experiments.COMMANDS}
+_GROUPS: dict[str, dict[str, Any]] = {
+    "Your own photos:": photos.COMMANDS,
+    "Experiments:": experiments.COMMANDS,
+}
+COMMANDS = {name: command for group in _GROUPS.values() for name, command in group.items()}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    options = set(arguments[: arguments.index("--")] if "--" in arguments else arguments)
-    if arguments[:1] in ([], ["help"]) or {"-h", "--help", "--helpfull"} & options:
-        print("Few-shot class-incremental learning in JAX.", photos.USAGE, sep="\n\n")
-        print(experiments.USAGE.format(experiments=experiments.names_for_help()))
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:2], "--help"]
+    options = parsing.options(arguments)
+    if not arguments or (arguments[0].startswith("-") and parsing.wants_help(arguments)):
+        print(_overview())
         return 0
     if "--version" in options:
         print(f"fscil-jax {__version__}")
@@ -33,6 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         require_choice("the command", arguments[0], COMMANDS)
         with _logging():
             return COMMANDS[arguments[0]](arguments[1:]) or 0
+    except parsing.HelpWanted as wanted:
+        print(wanted.text(arguments[0], inspect.getdoc(COMMANDS[arguments[0]]) or ""))
+        return 0
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         return 141
     except (UserError, flags.Error, OSError) as error:
@@ -42,6 +53,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         again = "the same command" + ", without --fresh," * ("--fresh" in options)
         print(f"\nstopped; {again} resumes or repeats it", file=sys.stderr)
         return 143 if isinstance(reason, Preempted) else 130
+
+
+def _overview() -> str:
+    lines = ["Few-shot class-incremental learning in JAX."]
+    for title, commands in _GROUPS.items():
+        lines += ["", title]
+        for name, command in commands.items():
+            lines.append(f"  fscil {name:9} " + (command.__doc__ or "").partition("\n")[0])
+    lines += ["", textwrap.fill(f"Shipped experiments: {', '.join(settings.shipped())}", 100)]
+    return "\n".join(
+        [*lines, "", "fscil COMMAND --help lists its flags; fscil --version the version."]
+    )
 
 
 @contextlib.contextmanager

@@ -1,55 +1,30 @@
 """The commands that run and study experiments."""
 
 import contextlib
-import difflib
 import logging
-import pathlib
-import re
-import textwrap
-from importlib import resources
-from typing import TYPE_CHECKING
 
 from absl import flags
 
-from fscil_jax.cli import parsing
-from fscil_jax.errors import UserError, printable, require
-from fscil_jax.paths import expanded
-
-if TYPE_CHECKING:
-    from fscil_jax.config import Experiment
-
-USAGE = """
-Experiments:
-  fscil run     --config=NAME   train, run the sessions and print their accuracies
-  fscil check   --config=NAME   verify the data and the split, and train nothing
-  fscil analyse ANALYSIS RUN    study a finished run: modules, calibration, lambda,
-                                components, orthogonality, tsne, neighbours, noise or cost
-  fscil compare RUN...          put runs in one table
-
-  --config=NAME             the path of a Python file, or a shipped experiment:
-{experiments}
-  --config.SETTING=VALUE    override a setting, as in --config.train.epochs=20
-  --data_dir=DIR            data sets (default: $FSCIL_DATA_DIR, then your cache folder)
-  --workdir=DIR             checkpoints and results (default: runs/NAME)
-  --fresh                   compute every stage again, and replace the stored ones
-  --format=STYLE            of analyse and compare: markdown (default), csv or latex
-  --tensorboard             also log the losses for TensorBoard
-  --profile=DIR             write a trace for XProf or Perfetto
-  --coordinator=HOST:PORT --num_processes=N --process_id=I
-                            run on several hosts
-  --detect_cluster          the same, as SLURM or a TPU pod describes them
-
-Run the same command again, without --fresh, to resume it. fscil --version prints the version."""
+from fscil_jax.cli import comparing, parsing, settings
+from fscil_jax.errors import printable, require
 
 
 def run(arguments: list[str]) -> None:
+    """Trains, runs the sessions and prints their accuracies.
+
+    The same command again, without --fresh, resumes.
+    """
+    values = _run_flags()
+    request = settings.parse(values, arguments)
+    experiment = settings.experiment(request.config, request.overrides)
+    folder = _workdir(values, request.path.stem)
+
     import jax
 
     from fscil_jax import runner
     from fscil_jax.hardware import hosts
     from fscil_jax.runner.report import summary
 
-    experiment, values = _parse(arguments)
     peers = values.coordinator, values.num_processes, values.process_id, values.detect_cluster
     with hosts.connected(*peers), contextlib.ExitStack() as stack:
         parsing.start_jax()
@@ -60,19 +35,51 @@ def run(arguments: list[str]) -> None:
             options.python_tracer_level = 0  # Python's calls would crowd out XLA's operations.
             stack.enter_context(jax.profiler.trace(values.profile, profiler_options=options))
         outcome = runner.run(
-            experiment, values.workdir, parsing.data_dir(values), values.tensorboard, values.fresh
+            experiment, folder, parsing.data_dir(values), values.tensorboard, values.fresh
         )
         if hosts.is_first():
             print(summary.for_terminal(outcome))
-            parsing.note(f"results.json, report.html and model/ are in {printable(values.workdir)}")
+            parsing.note(f"results.json, report.html and model/ are in {printable(folder)}")
+
+
+def sweep(arguments: list[str]) -> int:
+    """Runs every combination of some settings' values, and prints their table.
+
+    Put commas between a setting's values, as in --config.seed=0,1,2. The runs share the stages that
+    they have in common, and the same command again resumes. It uses the validation protocol unless
+    you give --config.data.validation=false.
+    """
+    values = _workdir_flags("runs/<experiment>-sweep")
+    comparing.define(values)
+    request = settings.parse(values, arguments)
+    folder = _workdir(values, f"{request.path.stem}-sweep")
+
+    from fscil_jax.cli import grid
+    from fscil_jax.runner import sweeping
+
+    points = grid.points(request)
+    parsing.start_jax()
+    data_dir = parsing.data_dir(values)
+    finished = sweeping.sweep(points, folder, data_dir, values.tensorboard, values.fresh)
+    if finished:
+        comparing.show(finished, values)
+    parsing.note(f"\n{len(finished)} of {len(points)} runs finished, in {printable(folder)}")
+    return int(len(finished) < len(points))
 
 
 def check(arguments: list[str]) -> None:
+    """Verifies an experiment's data and split, and trains nothing.
+
+    It takes the flags of `fscil run`, so that you can check a command before you queue it.
+    """
+    values = _run_flags()
+    request = settings.parse(values, arguments)
+    experiment = settings.experiment(request.config, request.overrides)
+
     from fscil_jax import tables
     from fscil_jax.runner import reading, results
     from fscil_jax.runner.report import summary
 
-    experiment, values = _parse(arguments)
     parsing.start_jax()
     data = reading.read_data(experiment, parsing.data_dir(values), values.fresh)
     split, rows = data.split, []
@@ -82,93 +89,58 @@ def check(arguments: list[str]) -> None:
         rows.append(
             [session, *(new if session else (split.base_classes, len(split.base.rows))), tested]
         )
-    title = summary.split_line(results.describe_split(*data, experiment.data))
+    title = summary.split_line(results.describe_split(data, experiment.data))
     header = ["session", "new classes", "training images", "test images"]
     print(tables.as_text(tables.Table(title, header, rows)))
 
 
 def analyse(arguments: list[str]) -> None:
+    """Studies a finished run, as the papers' ablations and figures do.
+
+    ANALYSIS is modules, calibration, lambda, components, orthogonality, tsne, neighbours, noise or
+    cost. RUN is the run's folder.
+    """
+    values = flags.FlagValues()
+    parsing.define_table_format(values)
+    parsing.define_data_dir(values)
+    name, folder = parsing.positional(values, arguments, "ANALYSIS", "RUN")
+
     from fscil_jax import tables
     from fscil_jax.runner import analyses
 
-    values = _with_format()
-    parsing.define_data_dir(values)
-    name, folder = parsing.positional(values, arguments, "ANALYSIS", "RUN")
     parsing.start_jax()
     found = analyses.analyse(name, folder, parsing.data_dir(values))
     print(*map(tables.RENDERERS[values.format], found), sep="\n\n")
 
 
-def compare(arguments: list[str]) -> None:
-    from fscil_jax.runner.report import compare
-    from fscil_jax.storage import workdir
-
-    values = _with_format()
-    folders = parsing.positional(values, arguments, "RUN", many=True)
-    print(compare.render([workdir.finished(folder) for folder in folders], values.format))
+COMMANDS = {f.__name__: f for f in (run, sweep, check, analyse, comparing.compare)}
 
 
-COMMANDS = {"run": run, "check": check, "analyse": analyse, "compare": compare}
-
-
-def names_for_help() -> str:
-    return textwrap.indent(textwrap.fill(", ".join(_shipped()), 66), 28 * " ")
-
-
-def _with_format() -> flags.FlagValues:
+def _workdir_flags(default: str) -> flags.FlagValues:
     values = flags.FlagValues()
-    flags.DEFINE_enum("format", "markdown", ["markdown", "csv", "latex"], "", flag_values=values)
+    about = f"The folder of checkpoints and results. Default: {default}"
+    flags.DEFINE_string("workdir", None, about, flag_values=values)
+    about = "Computes every stage again, and replaces the stored ones."
+    flags.DEFINE_bool("fresh", False, about, flag_values=values)
+    flags.DEFINE_bool("tensorboard", False, "Also logs for TensorBoard.", flag_values=values)
     return values
 
 
-def _shipped() -> dict[str, str]:
-    """Returns the shipped experiments' paths by name."""
-    files = sorted(resources.files("fscil_experiments").iterdir(), key=str)
-    return {f.name[:-3]: str(f) for f in files if re.fullmatch(r"[a-z]\w*\.py", f.name)}
+def _run_flags() -> flags.FlagValues:
+    values = _workdir_flags("runs/<experiment>")
+    about = "A folder for a trace, which XProf and Perfetto open."
+    flags.DEFINE_string("profile", None, about, flag_values=values)
+    about = "To run on several hosts: the first one's HOST:PORT."
+    flags.DEFINE_string("coordinator", None, about, flag_values=values)
+    about = "How many hosts there are."
+    flags.DEFINE_integer("num_processes", None, about, lower_bound=1, flag_values=values)
+    about = "This host's number, from 0."
+    flags.DEFINE_integer("process_id", None, about, lower_bound=0, flag_values=values)
+    about = "Takes those three from SLURM or a TPU pod."
+    flags.DEFINE_bool("detect_cluster", False, about, flag_values=values)
+    return values
 
 
-def _parse(arguments: list[str]) -> tuple["Experiment", flags.FlagValues]:
-    from ml_collections import config_flags
-
-    from fscil_jax import config
-
-    values = flags.FlagValues()
-    path, arguments = _take_config(values.read_flags_from_files(arguments))
-    settings = config.load(path)
-    known = config.flag_names(settings)
-    for argument in arguments:
-        if (match := re.match(r"--?(?:no)?(config\.[^=]*)", argument)) and match[1] not in known:
-            closest = difflib.get_close_matches(match[1], known, n=1, cutoff=0)[0]
-            raise UserError(f"there is no setting {match[1]}; did you mean {closest}?")
-
-    parsing.define_data_dir(values)
-    flags.DEFINE_string("workdir", f"runs/{path.stem}", "Results.", flag_values=values)
-    flags.DEFINE_string("profile", None, "A folder for a trace.", flag_values=values)
-    flags.DEFINE_bool("fresh", False, "Reuse no stored stage.", flag_values=values)
-    flags.DEFINE_bool("tensorboard", False, "Log events too.", flag_values=values)
-    flags.DEFINE_string("coordinator", None, "The first host's address.", flag_values=values)
-    flags.DEFINE_integer("num_processes", None, "Hosts.", lower_bound=1, flag_values=values)
-    flags.DEFINE_integer("process_id", None, "This host.", lower_bound=0, flag_values=values)
-    flags.DEFINE_bool("detect_cluster", False, "Ask SLURM or the TPU pod.", flag_values=values)
-    argv = ["fscil", *arguments]
-    config_flags.DEFINE_config_dict("config", settings, flag_values=values, sys_argv=argv)
-    parsing.positional(values, arguments)
-    require(values.workdir, "--workdir must not be empty")
-    return config.from_config(values.config), values
-
-
-def _take_config(arguments: list[str]) -> tuple[pathlib.Path, list[str]]:
-    """Returns the experiment's file and the other arguments, wherever `--config` stands."""
-    names, others = [], []
-    for argument in (remaining := iter(arguments)):
-        flag, has_value, value = argument.partition("=")
-        if flag in ("--config", "-config"):
-            names.append(value if has_value else next(remaining, ""))
-        else:
-            others.append(argument)
-    shipped = _shipped()
-    hint = f"give the path of a Python file, or one of {', '.join(shipped)}"
-    require(names, f"--config is missing; {hint}")
-    path = expanded(shipped.get(names[-1], names[-1]))
-    require(path.is_file(), f"there is no experiment {names[-1]!r}; {hint}")
-    return path, others
+def _workdir(values: flags.FlagValues, name: str) -> str:
+    require(values.workdir != "", "--workdir must not be empty")
+    return values.workdir or f"runs/{name}"

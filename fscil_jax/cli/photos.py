@@ -12,26 +12,22 @@ from fscil_jax.errors import one_line, printable, require
 if TYPE_CHECKING:
     from fscil_jax.tables import Table
 
-USAGE = """\
-Your own photos. FOLDER has one folder of images per class:
-  fscil fit      FOLDER    --model=DIR [--encoder=NAME] [--method=NAME] [--weights=DIR] [--epochs=N]
-  fscil add      FOLDER    --model=DIR
-  fscil remove   CLASS...  --model=DIR
-  fscil predict  PATH...   --model=DIR [--top=K] [--threshold=SCORE] [--format=table|json|csv]
-  fscil evaluate FOLDER    --model=DIR [--format=table|json]
-  fscil explain  CLASS     --model=DIR [--top=K] [--format=table|json]
-  fscil info               --model=DIR [--format=table|json]
-  fscil export   FILE      --model=DIR"""
-
 
 def fit(arguments: list[str]) -> None:
+    """Learns a new model from a folder that has one folder of images per class."""
+    values = flags.FlagValues()
+    about = {
+        "encoder": "A network, hf:REPOSITORY or a model's folder. Default: dinov2_small",
+        "method": "How classes are told apart. Default: calibrated",
+        "weights": "A folder with the pretrained network's file, in place of a download.",
+    }
+    for name, sentence in about.items():
+        flags.DEFINE_string(name, None, sentence, flag_values=values)
+    sentence = "How long a network that is not pretrained trains. Default: 30"
+    flags.DEFINE_integer("epochs", None, sentence, lower_bound=1, flag_values=values)
+    (folder,) = _parse(values, arguments, "FOLDER")
     from fscil_jax.storage import knowledge_base
 
-    values = flags.FlagValues()
-    for name in ("encoder", "method", "weights"):
-        flags.DEFINE_string(name, None, "See fscil_jax.fit.", flag_values=values)
-    flags.DEFINE_integer("epochs", None, "See fscil_jax.fit.", lower_bound=1, flag_values=values)
-    (folder,) = _parse(values, arguments, "FOLDER")
     knowledge_base.require_vacant(values.model)
     options = {k: v for k, v in values.flag_values_dict().items() if k != "model" and v is not None}
     model = fscil.fit(folder, **options)
@@ -40,6 +36,7 @@ def fit(arguments: list[str]) -> None:
 
 
 def add(arguments: list[str]) -> None:
+    """Adds new classes to a model, and more images to those that it has."""
     values = flags.FlagValues()
     (folder,) = _parse(values, arguments, "FOLDER")
     before = []
@@ -57,6 +54,7 @@ def add(arguments: list[str]) -> None:
 
 
 def remove(arguments: list[str]) -> None:
+    """Removes classes from a model."""
     values = flags.FlagValues()
     names = _parse(values, arguments, "CLASS", many=True)
     model = fscil.update(values.model, lambda model: fscil.remove(model, *names))
@@ -64,10 +62,13 @@ def remove(arguments: list[str]) -> None:
 
 
 def predict(arguments: list[str]) -> int:
+    """Names the class of each image, given as files or folders."""
     from fscil_jax import tables
 
     values = _with_format("csv", top=1)
-    flags.DEFINE_float("threshold", None, "The least score that is named.", flag_values=values)
+    flags.DEFINE_float(
+        "threshold", None, "A best score below this gives no class.", flag_values=values
+    )
     paths = _parse(values, arguments, "PATH", many=True)
     model = fscil.load(values.model)
     outcomes = fscil.predict(model, paths, values.top, values.threshold, keep_going=True)
@@ -100,6 +101,7 @@ def predict(arguments: list[str]) -> int:
 
 
 def evaluate(arguments: list[str]) -> None:
+    """Measures a model's accuracy on a folder that has one folder of images per class."""
     from fscil_jax.tables import Table
 
     values = _with_format()
@@ -117,6 +119,7 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def explain(arguments: list[str]) -> None:
+    """Shows the classes that one class was built from, or is nearest to."""
     from fscil_jax.tables import Table
 
     values = _with_format(top=5)
@@ -128,6 +131,7 @@ def explain(arguments: list[str]) -> None:
 
 
 def info(arguments: list[str]) -> None:
+    """Shows a model's encoder, method and classes."""
     from fscil_jax.tables import Table
 
     values = _with_format()
@@ -147,6 +151,7 @@ def info(arguments: list[str]) -> None:
 
 
 def export(arguments: list[str]) -> None:
+    """Writes a model as one function, in a file of jax.export."""
     values = flags.FlagValues()
     (file,) = _parse(values, arguments, "FILE")
     fscil.export(fscil.load(values.model), file)
@@ -158,16 +163,20 @@ COMMANDS = {f.__name__: f for f in (fit, add, remove, predict, evaluate, explain
 
 def _with_format(*more: str, top: int | None = None) -> flags.FlagValues:
     values = flags.FlagValues()
-    flags.DEFINE_enum("format", "table", ["table", "json", *more], "Output.", flag_values=values)
+    flags.DEFINE_enum(
+        "format", "table", ["table", "json", *more], "Of the output.", flag_values=values
+    )
     if top:
-        flags.DEFINE_integer("top", top, "Classes to list.", lower_bound=1, flag_values=values)
+        flags.DEFINE_integer(
+            "top", top, "How many classes to list.", lower_bound=1, flag_values=values
+        )
     return values
 
 
 def _parse(
     values: flags.FlagValues, arguments: list[str], *names: str, many: bool = False
 ) -> list[str]:
-    flags.DEFINE_string("model", None, "The model's folder.", flag_values=values)
+    flags.DEFINE_string("model", None, "The model's folder. Required.", flag_values=values)
     given = parsing.positional(values, arguments, *names, many=many)
     require(values.model, "--model=DIR is missing")
     parsing.start_jax()

@@ -15,6 +15,8 @@ from fscil_jax import hardware, metrics, progress
 from fscil_jax.config import Experiment
 from fscil_jax.errors import require
 from fscil_jax.hardware import hosts
+from fscil_jax.hashing import fingerprint
+from fscil_jax.methods import method_to_dict
 from fscil_jax.methods.table import State
 from fscil_jax.model import Model
 from fscil_jax.paths import PathLike, as_path
@@ -33,7 +35,20 @@ def run(
     fresh: bool = False,
 ) -> dict[str, Any]:
     """Runs the stages that `path` lacks, or all if `fresh`. Returns what `results.json` holds."""
-    measured, folder = progress.Meter(), as_path(path)
+    folder = as_path(path)
+    cache = Cache(workdir.home(folder) / "checkpoints", fresh)
+    return run_with(cache, experiment, folder, data_dir, tensorboard)
+
+
+def run_with(
+    cache: Cache,
+    experiment: Experiment,
+    folder: epath.Path,
+    data_dir: pathlib.Path,
+    tensorboard: bool = False,
+) -> dict[str, Any]:
+    """Does what `run` does, with a cache that the runs of one launch may share."""
+    measured = progress.Meter()
     _require_weights_elsewhere(experiment, folder)
     staged = {stage for settings in experiment.encoders.values() for stage in settings.stages}
     for name in sorted(experiment.recipes.keys() - staged):
@@ -43,28 +58,35 @@ def run(
     if tensorboard:
         journal.require_tensorboard()
     with measured("total"):
-        data = reading.read_data(experiment, data_dir, fresh)
-        starts = {n: stages.initial_encoder(experiment, data, n) for n in experiment.encoders}
+        data = reading.read_data(experiment, data_dir, cache.fresh)
+        starts = {n: stages.initial_encoder(experiment, data, n) for n in experiment.networks}
     with workdir.locked(folder):
         workdir.switch_to(folder, experiment.to_dict(), data.sha256)
         with measured("total"), journal.start(folder, tensorboard) as log:
-            this = Run(experiment, data, Cache(folder / "checkpoints", fresh), log)
+            this = Run(experiment, data, cache, log)
             with measured("train"):
                 encoders = {name: stages.train_encoder(this, name, e) for name, e in starts.items()}
             with measured("embed"):
-                embedded = {name: stages.embed(this, name, e) for name, e in encoders.items()}
+                embedded = stages.embed_all(this, encoders)
             methods, last = _run_methods(this, encoders, embedded, measured)
         model = saving.model_of(this, encoders, embedded, last)
         outcome = {
             "methods": methods,
-            "split": results.describe_split(*data, experiment.data),
-            "encoders": {name: pretrained.describe(e.module) for name, e in model.encoders.items()},
+            "split": results.describe_split(data, experiment.data),
+            "encoders": {name: _describe_encoder(this, encoders, name) for name in embedded},
             "seconds": {name: round(seconds, 2) for name, seconds in measured.seconds.items()},
             "memory": results.describe_memory(measured),
             "environment": hardware.describe(this.hardware),
         }
         hosts.once(lambda: _write(this, folder, model, embedded, outcome))
     return outcome
+
+
+def _describe_encoder(run: Run, encoders: Encoders, name: str) -> dict[str, Any]:
+    if name in encoders:
+        return pretrained.describe(encoders[name].encoder.module)
+    path, _, sha256 = run.data.supplied[name]
+    return {"network": None, "size": None, "weights": None, "features": path, "sha256": sha256}
 
 
 def _require_weights_elsewhere(experiment: Experiment, folder: epath.Path) -> None:
@@ -87,10 +109,17 @@ def _run_methods(
             base = stages.fit(run, name, method, encoders, embedded)
         if name == experiment.method:
             containers.to_plain(base)  # Raises now, and not at the end, if it cannot be saved.
+        read = stages.sources_of(run, method, encoders), run.data.sha256
+        key = fingerprint(method_to_dict(method), read, experiment.seed, experiment.draws)
         with measured("sessions"):
-            progress.log.info("%s: %d sessions, %d draws", name, split.sessions, experiment.draws)
-            state, accuracies = stages.evaluate(run, method, base, embedded)
-        outcomes[name] = results.describe_method(accuracies, split)
+            if key in run.cache.evaluated and name != experiment.method:
+                progress.log.warning("%s: reusing the sessions of the same method", name)
+            else:
+                progress.log.info(
+                    "%s: %d sessions, %d draws", name, split.sessions, experiment.draws
+                )
+                state, run.cache.evaluated[key] = stages.evaluate(run, method, base, embedded)
+        outcomes[name] = results.describe_method(run.cache.evaluated[key], split)
         if name == experiment.method:
             last = state
     return outcomes, last

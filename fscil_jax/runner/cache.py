@@ -18,6 +18,8 @@ class Cache:
     folder: epath.Path
     fresh: bool = False
     opened: set[str] = dataclasses.field(default_factory=set)
+    # Methods' results from the earlier runs of this launch, during which no code can change.
+    evaluated: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def stage(self, name: str, *inputs: Any, made_from: str = "") -> epath.Path:
         """Returns a stage's folder. It is found by its inputs alone; the name is for people.

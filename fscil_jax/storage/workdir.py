@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +21,11 @@ from fscil_jax.storage import locks
 # config.json records which settings made the other outputs, so it leaves last and arrives first.
 _OUTPUTS = ("model", "analyses", "metrics.jsonl", "report.html", "results.json", "config.json")
 _MARKER = "data_sha256"
+_SWEEP = ".sweep"  # Marks a folder whose runs share its checkpoints and its lock.
+
+
+class Busy(UserError):
+    """Another process holds the folder's lock."""
 
 
 def write_text(path: epath.Path, text: str) -> None:
@@ -65,19 +71,41 @@ def finished(folder: PathLike) -> Finished:
         raise UserError(f"config.json or results.json in {path} is damaged") from error
 
 
+def home(path: epath.Path) -> epath.Path:
+    """Returns the folder with a run's checkpoints and lock: its sweep's, or else its own."""
+    parent = as_path(os.path.realpath(path)).parent
+    return parent if (parent / _SWEEP).exists() else path
+
+
+def start_sweep(path: epath.Path) -> None:
+    """Makes the folder of a sweep, unless it is one."""
+    if not (path / _SWEEP).exists():
+        require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
+        held = [entry.name for entry in path.iterdir()] if path.exists() else []
+        require(
+            all(name.startswith(".") for name in held),
+            f"{path} holds other files; a sweep needs a new or an empty --workdir",
+        )
+        path.mkdir(parents=True, exist_ok=True)
+        (path / _SWEEP).touch()
+
+
 @contextlib.contextmanager
 def locked(path: epath.Path) -> Iterator[None]:
     """Keeps other runs out of the folder, which is made if it is missing."""
     require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
+    require(not (path / _SWEEP).exists(), f"{path} holds a sweep; choose another --workdir")
     _recorded(path)  # Refuse someone else's folder before leaving a lock file in it.
+
+    shared = home(path)
 
     def take() -> None:
         path.mkdir(parents=True, exist_ok=True)
         try:
-            held.enter_context(filelock.FileLock(path / ".lock").acquire(blocking=False))
+            held.enter_context(filelock.FileLock(shared / ".lock").acquire(blocking=False))
         except filelock.Timeout as error:
             advice = "wait for it to end, or use another folder"
-            raise UserError(f"another run is using {path}; {advice}") from error
+            raise Busy(f"another run is using {shared}; {advice}") from error
 
     with contextlib.ExitStack() as held:
         hosts.once(take)
