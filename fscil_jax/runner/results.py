@@ -31,6 +31,7 @@ def describe_method(accuracies: Accuracies, split: Protocol) -> dict[str, Any]:
     for name, values in per_draw.items():
         draws[f"{name}_mean"] = values[1:].mean(0).round(4).tolist() if draws["count"] else None
         draws[f"{name}_std"] = values[1:].std(0).round(4).tolist() if draws["count"] else None
+    draws |= {name: values[1:].round(4).tolist() for name, values in per_draw.items()}
     last, average = _number(per_draw["last"][0]), _number(per_draw["average"][0])
     return {"sessions": sessions, "last": last, "average": average, "draws": draws}
 

@@ -26,7 +26,7 @@ from fscil_jax.models.network_config import NetworkConfig
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.paths import PathLike, as_path
 from fscil_jax.storage import checkpoints, containers, locks
-from fscil_jax.storage.workdir import tuples
+from fscil_jax.storage.runs import tuples
 
 _UNFINISHED = ".unfinished"  # Marks a folder whose first save has not ended.
 _HARMLESS = (".lock", ".DS_Store", "Thumbs.db", "desktop.ini")

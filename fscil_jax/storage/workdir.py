@@ -1,9 +1,9 @@
 """A run's folder: its lock, and the outputs of the current settings and of earlier ones."""
 
 import contextlib
-import dataclasses
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -15,12 +15,12 @@ from fscil_jax import progress
 from fscil_jax.errors import UserError, printable, require
 from fscil_jax.hardware import hosts
 from fscil_jax.hashing import fingerprint
-from fscil_jax.paths import PathLike, as_path
 from fscil_jax.storage import locks
+from fscil_jax.storage.runs import MARKER, finished
+from fscil_jax.storage.runs import Finished as Finished
 
 # config.json records which settings made the other outputs, so it leaves last and arrives first.
 _OUTPUTS = ("model", "analyses", "metrics.jsonl", "report.html", "results.json", "config.json")
-_MARKER = "data_sha256"
 _SWEEP = ".sweep"  # Marks a folder whose runs share its checkpoints and its lock.
 
 
@@ -36,39 +36,11 @@ def write_text(path: epath.Path, text: str) -> None:
 
 
 def write_json(path: epath.Path, value: Any) -> None:
-    """Replaces `path` in one step."""
-    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
-
-
-def tuples(value: Any) -> Any:
-    """Returns settings that were read from JSON, which turns their tuples into lists."""
-    if isinstance(value, dict):
-        return {key: tuples(item) for key, item in value.items()}
-    return tuple(map(tuples, value)) if isinstance(value, list) else value
-
-
-@dataclasses.dataclass(frozen=True)
-class Finished:
-    """What a finished run left in its folder."""
-
-    path: epath.Path
-    settings: dict[str, Any]
-    data_sha256: str
-    results: dict[str, Any]
-
-
-def finished(folder: PathLike) -> Finished:
-    """Returns the run in `folder`."""
-    path = as_path(folder)
-    path = path.parent if path.name == "results.json" else path
-    require((path / "results.json").exists(), f"{path} is not a finished run: no results.json")
-    try:
-        settings = tuples(json.loads((path / "config.json").read_bytes()))
-        results = json.loads((path / "results.json").read_bytes())
-        require(results["methods"] and "encoders" in results, f"{path} is outdated; run it again")
-        return Finished(path, settings, settings.pop(_MARKER), results)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UserError(f"config.json or results.json in {path} is damaged") from error
+    """Replaces `path` in one step. A list of numbers takes one line."""
+    text = json.dumps(value, indent=2, allow_nan=False)
+    # JSON's strings hold no line break, so this matches no part of one.
+    text = re.sub(r"\[\n([-+.,e\d\s]+)\]", lambda found: f"[{' '.join(found[1].split())}]", text)
+    write_text(path, text + "\n")
 
 
 def home(path: epath.Path) -> epath.Path:
@@ -114,7 +86,7 @@ def locked(path: epath.Path) -> Iterator[None]:
 
 def switch_to(path: epath.Path, config: dict[str, Any], data_sha256: str) -> None:
     """Moves the outputs of other settings or data to `earlier/<hash>`, and brings these back."""
-    record = {**config, _MARKER: data_sha256}
+    record = {**config, MARKER: data_sha256}
 
     def switch() -> None:
         previous = _recorded(path)
@@ -131,9 +103,12 @@ def switch_to(path: epath.Path, config: dict[str, Any], data_sha256: str) -> Non
 
 def has_other_results(path: epath.Path, methods: dict[str, Any]) -> bool:
     """Returns whether the folder holds a finished run whose accuracies are not these."""
-    with contextlib.suppress(UserError):
-        return bool(finished(path).results["methods"] != methods)
-    return False
+    try:
+        return not _same_accuracies(finished(path).results["methods"], methods)
+    except UserError:
+        return False
+    except (LookupError, TypeError, AttributeError):  # Entries of another shape.
+        return True
 
 
 def set_results_aside(path: epath.Path, target: epath.Path) -> None:
@@ -146,6 +121,17 @@ def set_results_aside(path: epath.Path, target: epath.Path) -> None:
     progress.log.warning("%s", printable(f"the previous results differ, and are now in {target}"))
 
 
+def _same_accuracies(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Returns whether two runs' "methods" agree. A run may lack the lists of each draw."""
+
+    def agree(one: dict[str, Any], other: dict[str, Any]) -> bool:
+        draws, others = one["draws"], other["draws"]
+        same_draws = all(draws[key] == others[key] for key in draws.keys() & others.keys())
+        return same_draws and one | {"draws": None} == other | {"draws": None}
+
+    return first.keys() == second.keys() and all(agree(first[n], second[n]) for n in first)
+
+
 def _recorded(path: epath.Path) -> dict[str, Any] | None:
     """Returns the settings of the outputs in `path`, if it has any."""
     present = [name for name in _OUTPUTS if (path / name).exists()]
@@ -153,7 +139,7 @@ def _recorded(path: epath.Path) -> dict[str, Any] | None:
         return None
     with contextlib.suppress(FileNotFoundError, ValueError):
         record = json.loads((path / "config.json").read_bytes())
-        if isinstance(record, dict) and _MARKER in record:
+        if isinstance(record, dict) and MARKER in record:
             return record
     raise UserError(f"{path / present[0]} does not belong to a run; choose another --workdir")
 
