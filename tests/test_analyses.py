@@ -18,9 +18,9 @@ from fscil_jax.data import sources
 from fscil_jax.data.corruptions import CORRUPTIONS
 from fscil_jax.methods import Calibrated, Rhd, Tlce
 from fscil_jax.models.encoder import Encoder, EncoderSettings
-from fscil_jax.models.networks import NETWORKS
 from fscil_jax.runner.analyses import ablations, cost
 from fscil_jax.runner.report import published
+from fscil_jax.storage import pretrained
 from fscil_jax.training.meta import MetaRecipe
 
 replace = dataclasses.replace
@@ -167,13 +167,15 @@ def test_an_analysis_needs_a_finished_run_on_the_same_data(run, tmp_path, monkey
     assert re.search("not a finished run.*\n.*the data has changed", capsys.readouterr().err)
 
 
-def test_the_report_is_one_file_with_four_figures(run):
+def test_the_report_is_one_file_with_a_figure_per_stage(run):
     tags, parser = [], html.parser.HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page := (run / "report.html").read_text())
     assert not {"script", "b", "link", "a"} & {tag for tag, _ in tags}
     figures = [found["src"].split(",") for tag, found in tags if tag == "img"]
-    assert [kind for kind, _ in figures] == ["data:image/svg+xml;base64"] * 4
+    stages = {row["stage"] for row in runner.journal.read(run)}
+    assert [kind for kind, _ in figures] == ["data:image/svg+xml;base64"] * (3 + len(stages))
+    assert "config.methods.tlce" in page
     assert "tlce" in "".join(ElementTree.fromstring(base64.b64decode(figures[0][1])).itertext())
     assert f"{last(run, 'tlce'):.2f}" in page
     assert "Published" not in page
@@ -192,7 +194,7 @@ def test_the_report_is_one_file_with_four_figures(run):
 def test_published_rows_need_the_same_protocol(data, standard, network, averages):
     split, encoders = (
         {"data": data, "standard": standard},
-        {"main": {"network": network, "weights": NETWORKS[network].published}},
+        {"main": {"network": network, "weights": pretrained.origin(EncoderSettings(network))}},
     )
     rows = published.matching({"split": split, "encoders": encoders})
     assert [row.average for row in rows] == averages

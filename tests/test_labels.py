@@ -4,6 +4,7 @@ import dataclasses
 import json
 import pathlib
 
+import made_up
 import numpy as np
 import pytest
 import toy
@@ -39,8 +40,7 @@ def with_rows(rows, copies_of):
 
 def compared(*runs):
     """Returns the titles of `compare`'s tables, for runs given as (split, encoder's weights)."""
-    session = dict.fromkeys(("accuracy", "base", "novel", "harmonic"), 50.0)
-    methods = {"prototype": {"sessions": [session] * 2, "last": 50.0, "average": 50.0}}
+    methods = {"prototype": made_up.ending(50)}
     finished = []
     for seed, (split, weights) in enumerate(runs):
         encoders = {"main": {"network": "registered_elsewhere", "weights": weights}}

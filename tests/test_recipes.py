@@ -22,7 +22,7 @@ from fscil_jax.models.network_config import NetworkConfig
 from fscil_jax.models.networks import NETWORKS
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.models.vit import ViT
-from fscil_jax.runner.report import plots
+from fscil_jax.runner.report import training
 from fscil_jax.storage import initial
 from fscil_jax.training import RECIPES, BaseRecipe, MetaRecipe, Recipe
 from fscil_jax.training.task import Task, TrainState
@@ -139,7 +139,7 @@ def test_a_task_of_ones_own_may_have_its_own_metrics_key_and_layers(tmp_path, mo
     monkeypatch.setitem(RECIPES, "wander", Wander)
     first = run(tmp_path / "a", train=Wander())["methods"]
     assert run(tmp_path / "a", train=Wander())["methods"] == first
-    assert "Draw" in plots.losses(runner.journal.read(tmp_path / "a"))
+    assert "Draw" in training.by_stage(runner.journal.read(tmp_path / "a"))["main-supervised"]
     again = run(tmp_path / "b", replace(MAIN, weights=str(tmp_path / "a/model"), stages=()))
     assert again["methods"] == first
 

@@ -1,28 +1,76 @@
-"""`fscil compare`."""
+"""`fscil compare`: finished runs as a paper's tables and figure."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from fscil_jax.cli import parsing
+from fscil_jax.errors import printable
+
+if TYPE_CHECKING:
+    from fscil_jax.runner.report.compare import Options
+    from fscil_jax.storage.runs import Finished
 
 
 def define(values: flags.FlagValues) -> None:
-    parsing.define_table_format(values)
+    """Adds the flags that choose what a comparison shows."""
+    flags.DEFINE_enum(
+        "format",
+        "markdown",
+        ["markdown", "csv", "latex"],
+        "The format in which the tables are printed.",
+        flag_values=values,
+    )
+    flags.DEFINE_bool(
+        "sessions", False, "Show a column per session, as the papers do.", flag_values=values
+    )
+    flags.DEFINE_bool(
+        "draws",
+        True,
+        "Show the means over the random draws of the shots, and the paired gains with their 95% "
+        "confidence intervals. --nodraws leaves these columns out.",
+        flag_values=values,
+    )
+    flags.DEFINE_list(
+        "methods", [], "Show only these methods, as in --methods=teen,biag.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "baseline",
+        "",
+        "What gains are measured from: METHOD in each row's own run, each row's method in RUN (a "
+        "folder, or a name in the table), or the one row RUN:METHOD. The default is the first "
+        "run, or prototype if a table has one run.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "figure",
+        None,
+        "Also draw accuracy by session into this .pdf or .svg file.",
+        flag_values=values,
+    )
 
 
-def show(runs: Any, values: flags.FlagValues) -> None:
-    from fscil_jax.runner.report import compare
+def options(values: flags.FlagValues) -> "Options":
+    """Returns the parsed flags. Raises if the figure's path is wrong."""
+    from fscil_jax.runner.report.compare import Options
 
-    print(compare.render(runs, values.format))
+    return Options(values.sessions, values.draws, values.methods, values.baseline, values.figure)
+
+
+def show(runs: Iterable["Finished"], values: flags.FlagValues) -> None:
+    """Prints the runs' tables, and writes any figure."""
+    from fscil_jax.runner.report.compare import render
+
+    print(render(runs, values.format, options(values)))
+    if values.figure:
+        parsing.note(f"the figure is in {printable(values.figure)}")
 
 
 def compare(arguments: list[str]) -> None:
-    """Puts finished runs in one table."""
+    from fscil_jax.storage import runs
+
     values = flags.FlagValues()
     define(values)
-    folders = parsing.positional(values, arguments, "RUN", many=True)
-
-    from fscil_jax.storage import workdir
-
-    show([workdir.finished(folder) for folder in folders], values)
+    given = parsing.positional(values, arguments, "RUN", many=True)
+    show((runs.finished(run) for path in given for run in runs.folders_of_runs(path)), values)

@@ -138,6 +138,7 @@ def _write(
         scores = jax.jit(model.method.score)(model.state, test)
     confusion = metrics.confusion(scores.argmax(-1), run.data.split.test.labels, len(model.names))
     losses = journal.read(folder)
-    report = page.render(outcome, losses, run.experiment.method, confusion, model.names)
+    settings = run.experiment.to_dict()
+    report = page.render(outcome, losses, run.experiment.method, confusion, model.names, settings)
     workdir.write_text(folder / "report.html", report)
     workdir.write_json(folder / "results.json", outcome)

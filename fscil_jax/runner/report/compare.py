@@ -1,70 +1,62 @@
-"""Several runs in one table. Runs that differ only in `config.seed` share a row."""
+"""Several runs as a paper's tables and figure."""
 
-import collections
-import statistics
-from collections.abc import Iterator, Sequence
-from typing import Any
+import dataclasses
+import logging
+from collections.abc import Iterable, Sequence
 
-from fscil_jax.hashing import fingerprint
-from fscil_jax.runner.report import published, summary
-from fscil_jax.storage.workdir import Finished
-from fscil_jax.tables import RENDERERS, Table, as_csv
-
-_COLUMNS = ("First", "Last", "Average", "Base", "Novel", "Harmonic")
-Figures = list[tuple[float, float | None]]  # Each column's mean, and its deviation over seeds.
+from fscil_jax.errors import require, require_choice
+from fscil_jax.paths import expanded
+from fscil_jax.runner.report import baselines, columns, grouping, rows, scores
+from fscil_jax.storage.runs import Finished
+from fscil_jax.tables import RENDERERS, as_csv
 
 
-def render(runs: Sequence[Finished], style: str) -> str:
-    """Returns one table per split, with pretrained encoders apart; in CSV, one with that column."""
-    groups: dict[tuple[str, str], list[Finished]] = collections.defaultdict(list)
-    for run in runs:
-        start = "pretrained" if published.pretrained_networks(run.results) else "from scratch"
-        # A cap on the training images can lower the overlap, but makes no other protocol.
-        groups[summary.split_line(run.results["split"] | {"overlap": 0}), start].append(run)
-    protocols = {}
-    for (_, start), group in groups.items():
-        split = max((run.results["split"] for run in group), key=lambda s: s.get("overlap", 0))
-        protocols[f"{summary.split_line(split)}, {start}"] = group
-    names = ["Run", "Method", "Seeds"]
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What to show. The fields are the flags of `fscil compare`."""
+
+    sessions: bool = False  # A column per session.
+    draws: bool = True  # The draws' means and the paired gains.
+    methods: Sequence[str] = ()  # Empty is all.
+    baseline: str = ""  # See `baselines.choose`.
+    figure: str | None = None  # A PDF or SVG file to write.
+
+    def __post_init__(self) -> None:
+        if self.figure is not None:
+            path = expanded(self.figure)
+            is_known = path.suffix.lower() in (".pdf", ".svg")
+            require(is_known, f"--figure must end in .pdf or .svg, not {self.figure!r}")
+            require(path.parent.is_dir(), f"there is no folder {path.parent} for --figure")
+            require(not path.is_dir(), f"--figure must be a file, but {path} is a folder")
+
+
+def render(runs: Iterable[Finished], style: str, options: Options | None = None) -> str:
+    """Returns one table per protocol, or in CSV one with that column. Writes any figure first.
+
+    Each run is cut down as it arrives, so a generator of many runs takes little memory.
+    """
+    options = options or Options()
+    require_choice("--format", style, RENDERERS)
+    comparisons = _comparisons([scores.read(run) for run in runs], options)
+    if options.figure is not None:
+        from fscil_jax.runner.report import curves  # Matplotlib is slow to import.
+
+        curves.save(comparisons, expanded(options.figure))
+    shown = options.sessions, options.draws
     if style == "csv":
-        header = ["Protocol", *names, *(c + end for c in _COLUMNS for end in ("", " std"))]
-        rows = [
-            [title, *row, *(value for pair in figures for value in pair)]
-            for title, group in protocols.items()
-            for row, figures in _rows(group)
-        ]
-        return as_csv(Table("", header, rows))
-
-    def table(title: str) -> Table:
-        rows = [
-            [*row, *(summary.with_deviation(*f) for f in fs)] for row, fs in _rows(protocols[title])
-        ]
-        return Table(title, [*names, *_COLUMNS], rows)
-
-    return "\n\n".join(RENDERERS[style](table(title)) for title in protocols)
+        if any(comparison.runs.has_conflict for comparison in comparisons):
+            logging.getLogger("fscil_jax").warning(columns.CONFLICT)  # CSV has no place for notes.
+        return as_csv(columns.for_programs(comparisons, *shown))
+    return "\n\n".join(RENDERERS[style](columns.for_reading(c, *shown)) for c in comparisons)
 
 
-def _rows(runs: Sequence[Finished]) -> Iterator[tuple[list[Any], Figures]]:
-    by_settings: dict[str, dict[int, Finished]] = collections.defaultdict(dict)
-    for run in runs:  # A seed that is given twice counts once.
-        key = fingerprint({**run.settings, "seed": None}, run.data_sha256)
-        by_settings[key].setdefault(run.settings["seed"], run)
-    groups = [list(seeds.values()) for seeds in by_settings.values()]
-    folders = collections.Counter(group[0].path.resolve().name for group in groups)
-    for group in groups:
-        path = group[0].path.resolve()
-        name = path.name if folders[path.name] == 1 else str(group[0].path)
-        name += f" and {len(group) - 1} more" if group[1:] else ""
-        for method in group[0].results["methods"]:
-            columns = zip(*(_figures(run.results["methods"][method]) for run in group), strict=True)
-            figures = [
-                (statistics.fmean(values), statistics.stdev(values) if group[1:] else None)
-                for values in columns
-            ]
-            yield [name, method, len(group)], figures
-
-
-def _figures(method: dict[str, Any]) -> list[float]:
-    first, *_, last = method["sessions"]
-    overall = first["accuracy"], method["last"], method["average"]
-    return [*overall, last["base"], last["novel"], last["harmonic"]]
+def _comparisons(runs: Sequence[scores.Run], options: Options) -> list[rows.Comparison]:
+    require(runs, "there is no finished run to compare")
+    known = dict.fromkeys(method for run in runs for method in run.methods)
+    methods = list(dict.fromkeys(options.methods))
+    for method in methods:
+        require_choice("each of --methods", method, known)
+    tables = grouping.comparable(runs)
+    chosen = zip(tables, baselines.choose(tables, options.baseline), strict=True)
+    comparisons = [rows.comparison(table, baseline, methods) for table, baseline in chosen]
+    return [comparison for comparison in comparisons if comparison.rows]

@@ -1,6 +1,7 @@
 """`report.html`: one file, with no scripts and nothing to fetch."""
 
 import base64
+import collections
 import html
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fscil_jax.metrics import commonest_confusions
-from fscil_jax.runner.report import published, summary
+from fscil_jax.runner.report import naming, published, starts, summary
 from fscil_jax.tables import Table, as_html
 
 _STYLE = """
@@ -24,28 +25,34 @@ img { max-width: 100% }
 
 def render(
     results: dict[str, Any],
-    losses: Sequence[dict[str, Any]],
+    journal: Sequence[dict[str, Any]],
     method: str,
     confusion: np.ndarray,
     names: Sequence[str],
+    settings: dict[str, Any],
 ) -> str:
-    """Returns the page. `confusion` counts `method`'s predictions in the last session."""
-    from fscil_jax.runner.report import plots  # Matplotlib is slow to import.
+    """Returns the page. `journal` is the rows of `metrics.jsonl`.
+
+    `confusion` counts `method`'s predictions in the last session.
+    """
+    from fscil_jax.runner.report import plots, training  # Matplotlib is slow to import.
 
     methods, papers = results["methods"], published.matching(results)
     first = methods[method]["sessions"][0]
     mistakes = [(names[a], names[b], count) for a, b, count in commonest_confusions(confusion)]
     about = [(name, str(value)) for name, value in results["environment"].items()]
-    about += [
-        (f"encoder {name}", f"{encoder['network']}, from {encoder['weights'] or 'scratch'}")
-        for name, encoder in results["encoders"].items()
+    about += [(f"encoder {n}", starts.describe(e)) for n, e in results["encoders"].items()]
+    stages = [
+        f"<h3>{html.escape(stage)}</h3>" + _figure(svg, f"Training of {stage}")
+        for stage, svg in training.by_stage(journal).items()
     ]
     parts = [
         "<h1>Few-shot class-incremental learning</h1>",
-        _text(summary.split_line(results["split"])),
+        _text(f"{summary.split_line(results['split'])}, {starts.of_run(results)}"),
         _table(summary.methods_table(results)),
         _table(summary.published_table(papers)),
         "<h2>Sessions</h2>",
+        _table(summary.sessions_table(results, papers)),
         _text(
             "Lines use the split's own shots. Bands are the mean and one standard deviation over "
             f"{methods[method]['draws']['count']} random draws of the shots."
@@ -59,9 +66,11 @@ def render(
         _figure(plots.confusion(confusion, first["classes"]), "Confusion matrix"),
         _table(Table("The commonest", ["True class", "Predicted", "Images"], mistakes)),
         "<h2>Training</h2>",
-        _figure(plots.losses(losses), "Loss by step") if losses else _text("Nothing was trained."),
+        *(stages or [_text("Nothing was trained.")]),
         _table(summary.stages_table(results)),
         _table(Table("Environment", ["Name", "Value"], about)),
+        "<h2>Settings</h2>",
+        _settings(settings),
     ]
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -69,6 +78,16 @@ def render(
         f"<title>fscil-jax: {html.escape(results['split']['data'])}</title>"
         f"<style>{_STYLE}</style></head><body>\n" + "\n".join(parts) + "\n</body></html>\n"
     )
+
+
+def _settings(settings: dict[str, Any]) -> str:
+    """Returns a table with a row for each group of settings, such as `methods.teen`."""
+    groups = collections.defaultdict(list)
+    for name, value in naming.flattened(settings).items():
+        group, _, field = f"config.{name}".rpartition(".")
+        groups[group].append(f"{field}={value}")
+    rows = [(group, ", ".join(fields)) for group, fields in groups.items()]
+    return _table(Table("", ["Group", "Settings"], rows))
 
 
 def _text(text: str) -> str:
@@ -81,4 +100,4 @@ def _table(table: Table) -> str:
 
 def _figure(svg: str, description: str) -> str:
     encoded = base64.b64encode(svg.encode()).decode()
-    return f'<img alt="{description}" src="data:image/svg+xml;base64,{encoded}">'
+    return f'<img alt="{html.escape(description)}" src="data:image/svg+xml;base64,{encoded}">'

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from fscil_jax.runner.report import starts
+
 
 class PaperRow(NamedTuple):
     """Accuracies in per cent. Some papers give the average alone."""
@@ -50,16 +52,15 @@ _ROWS = {
 _THROUGH_TFDS = {"cifar100": "cifar100", "caltech_birds2011": "cub200"}
 
 
-def pretrained_networks(results: dict[str, Any]) -> list[str]:
-    """Returns the run's networks that started from published weights."""
-    return sorted({e["network"] for e in results["encoders"].values() if e["weights"]})
-
-
 def matching(results: dict[str, Any]) -> tuple[PaperRow, ...]:
     """Returns the rows that a run can be compared with."""
-    data, pretrained = results["split"]["data"], pretrained_networks(results)
+    data, encoders = results["split"]["data"], results["encoders"].values()
     if data.startswith("tfds:"):
         data = _THROUGH_TFDS.get(data.split(":")[1])
-    if not results["split"]["standard"] or len(pretrained) > 1:
+    if not results["split"]["standard"] or results["split"].get("base_shots"):
         return ()
-    return _ROWS.get((data, pretrained[0] if pretrained else None), ())
+    # No paper here starts from a saved model or a file of features, or mixes pretrained networks.
+    if {starts.SAVED, starts.FILE} & set(map(starts.of_encoder, encoders)):
+        return ()
+    pretrained = [*{e["network"] for e in encoders if starts.of_encoder(e) == starts.PRETRAINED}]
+    return () if pretrained[1:] else _ROWS.get((data, pretrained[0] if pretrained else None), ())

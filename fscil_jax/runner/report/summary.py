@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from fscil_jax.errors import printable
-from fscil_jax.metrics import Accuracies
 from fscil_jax.runner.report.published import PaperRow
 from fscil_jax.tables import Table, as_text
 
@@ -16,8 +15,14 @@ def split_line(split: dict[str, Any]) -> str:
     kind = "standard split" if split["standard"] else "non-standard, seeded split"
     if split["validation"]:
         kind = "validation protocol (non-standard; no test image is used)"
+    elif split.get("lists") or split.get("base_shots"):
+        kind = "non-standard split"
     elif split.get("shots_from") == "lists" and not split["standard"]:
         kind = "non-standard split, listed by the source"
+    if lists := split.get("lists"):
+        kind += f", listed in {printable(lists)}"
+    if shots := split.get("base_shots"):
+        kind += f", few-shot base session of {shots} image{'s' * (shots > 1)} per class"
     line = f"{printable(split['data'])}, {kind}, sha256 {split['sha256'][:16]}"
     if overlap := split.get("overlap"):
         line += f", overlap: {overlap} of {split['test_images']} test images are also in training"
@@ -45,6 +50,18 @@ def methods_table(results: Results, title: str = "Measured, per cent") -> Table:
     return Table(title, header, rows)
 
 
+def sessions_table(results: Results, papers: Sequence[PaperRow]) -> Table:
+    """Returns the papers' table: a column per session, the average, and the drop (PD)."""
+    curves = [
+        (name, [session["accuracy"] for session in method["sessions"]], method["average"])
+        for name, method in results["methods"].items()
+    ]
+    curves += [(f"{p.name} (published)", list(p.sessions), p.average) for p in papers if p.sessions]
+    rows = [[name, *curve, average, curve[0] - curve[-1]] for name, curve, average in curves]
+    header = ["Method", *map(str, range(len(curves[0][1]))), "Average", "PD"]
+    return Table("Accuracy by session, per cent. PD is the drop from first to last", header, rows)
+
+
 def published_table(papers: Sequence[PaperRow]) -> Table:
     """Returns the papers' own figures."""
     ends = [(p.sessions[0], p.sessions[-1]) if p.sessions else (None, None) for p in papers]
@@ -66,7 +83,7 @@ def for_terminal(results: Results) -> str:
     """Returns a table of sessions for each method, then a summary of all methods."""
     blocks = [split_line(results["split"])]
     for name, method in results["methods"].items():
-        sessions, keys = method["sessions"], ("classes", *Accuracies._fields)
+        sessions, keys = method["sessions"], method["sessions"][0]
         rows = [[key.replace("accuracy", "all"), *(s[key] for s in sessions)] for key in keys]
         blocks.append(as_text(Table("", [name, *map(str, range(len(sessions)))], rows)))
     return "\n\n".join([*blocks, as_text(methods_table(results, title=""))])
