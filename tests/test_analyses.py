@@ -18,8 +18,8 @@ from fscil_jax.data import sources
 from fscil_jax.data.corruptions import CORRUPTIONS
 from fscil_jax.methods import Calibrated, Rhd, Tlce
 from fscil_jax.models.encoder import Encoder, EncoderSettings
+from fscil_jax.report import published
 from fscil_jax.runner.analyses import ablations, cost
-from fscil_jax.runner.report import published
 from fscil_jax.storage import pretrained
 from fscil_jax.training.meta import MetaRecipe
 

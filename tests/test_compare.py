@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import pathlib
+import subprocess
+import sys
 import tempfile
 
 import hypothesis
@@ -17,7 +19,7 @@ from scipy import stats
 
 from fscil_jax import cli
 from fscil_jax.data import protocol
-from fscil_jax.runner.report import compare
+from fscil_jax.report import compare
 from fscil_jax.storage import runs
 
 PLAIN = {"prototype": ending(50, 50, 52, 54, 56), "teen": ending(56, 51, 54, 57, 62)}
@@ -284,3 +286,12 @@ def test_a_damaged_result_is_named(path, value, tmp_path, capsys):
     file.write_text(json.dumps(content))
     assert cli.main(["compare", str(tmp_path)]) == 1
     assert f"results.json in {file.parent} is damaged" in capsys.readouterr().err
+
+
+def test_compare_loads_neither_jax_nor_matplotlib(tmp_path):
+    code = (
+        "import sys; from fscil_jax import cli; status = cli.main(sys.argv[1:]);"
+        "sys.exit(status or bool({'jax', 'matplotlib'} & sys.modules.keys()))"
+    )
+    command = [sys.executable, "-c", code, "compare", write(tmp_path / "a", PLAIN)]
+    subprocess.run(command, check=True, capture_output=True)

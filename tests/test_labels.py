@@ -12,8 +12,8 @@ import toy
 from fscil_jax.data import sources
 from fscil_jax.data.dataset import Standard
 from fscil_jax.errors import UserError
+from fscil_jax.report import compare, summary
 from fscil_jax.runner import reading, results
-from fscil_jax.runner.report import compare, summary
 from fscil_jax.storage.workdir import Finished
 
 DATA = toy.load()

@@ -22,7 +22,7 @@ from fscil_jax.models.network_config import NetworkConfig
 from fscil_jax.models.networks import NETWORKS
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.models.vit import ViT
-from fscil_jax.runner.report import training
+from fscil_jax.report import training
 from fscil_jax.storage import initial
 from fscil_jax.training import RECIPES, BaseRecipe, MetaRecipe, Recipe
 from fscil_jax.training.task import Task, TrainState

@@ -11,7 +11,7 @@ import pytest
 from made_up import FEATURES, SCRATCH, ending, write
 
 from fscil_jax import cli, tables
-from fscil_jax.runner.report import drawing, page, published, starts, summary, training
+from fscil_jax.report import drawing, page, published, starts, summary, training
 from fscil_jax.storage import runs, workdir
 
 CIFAR = {"data": "cifar100", "standard": True}

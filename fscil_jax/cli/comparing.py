@@ -9,7 +9,7 @@ from fscil_jax.cli import parsing
 from fscil_jax.errors import printable
 
 if TYPE_CHECKING:
-    from fscil_jax.runner.report.compare import Options
+    from fscil_jax.report.compare import Options
     from fscil_jax.storage.runs import Finished
 
 
@@ -53,14 +53,14 @@ def define(values: flags.FlagValues) -> None:
 
 def options(values: flags.FlagValues) -> "Options":
     """Returns the parsed flags. Raises if the figure's path is wrong."""
-    from fscil_jax.runner.report.compare import Options
+    from fscil_jax.report.compare import Options
 
     return Options(values.sessions, values.draws, values.methods, values.baseline, values.figure)
 
 
 def show(runs: Iterable["Finished"], values: flags.FlagValues) -> None:
     """Prints the runs' tables, and writes any figure."""
-    from fscil_jax.runner.report.compare import render
+    from fscil_jax.report.compare import render
 
     print(render(runs, values.format, options(values)))
     if values.figure:

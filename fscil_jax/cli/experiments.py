@@ -23,7 +23,7 @@ def run(arguments: list[str]) -> None:
 
     from fscil_jax import runner
     from fscil_jax.hardware import hosts
-    from fscil_jax.runner.report import summary
+    from fscil_jax.report import summary
 
     peers = values.coordinator, values.num_processes, values.process_id, values.detect_cluster
     with hosts.connected(*peers), contextlib.ExitStack() as stack:
@@ -77,8 +77,8 @@ def check(arguments: list[str]) -> None:
     experiment = settings.experiment(request.config, request.overrides)
 
     from fscil_jax import tables
+    from fscil_jax.report import summary
     from fscil_jax.runner import reading, results
-    from fscil_jax.runner.report import summary
 
     parsing.start_jax()
     data = reading.read_data(experiment, parsing.data_dir(values), values.fresh)

@@ -20,9 +20,9 @@ from fscil_jax.methods import method_to_dict
 from fscil_jax.methods.table import State
 from fscil_jax.model import Model
 from fscil_jax.paths import PathLike, as_path
+from fscil_jax.report import page
 from fscil_jax.runner import reading, results, saving, stages
 from fscil_jax.runner.cache import Cache
-from fscil_jax.runner.report import page
 from fscil_jax.runner.stages import Embedded, Encoders, Run
 from fscil_jax.storage import containers, journal, pretrained, workdir
 

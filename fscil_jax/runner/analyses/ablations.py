@@ -22,7 +22,7 @@ _ARCHITECTURES: dict[str, dict[str, Any]] = {
 
 def modules(study: Study) -> list[Table]:
     """Returns BiAG's Table X and Figure 4, for each form of BiAG that the run has."""
-    from fscil_jax.runner.report import plots  # Matplotlib is slow to import.
+    from fscil_jax.report import plots  # Matplotlib is slow to import.
 
     study.first(Generative)  # type: ignore[type-abstract]
     tables, kinds = [], {type(method) for method in study.run.experiment.methods.values()}

@@ -13,9 +13,9 @@ from jax.extend import core
 from fscil_jax.methods import table
 from fscil_jax.methods.method import Method
 from fscil_jax.models.encoder import Encoder, EncoderSettings
+from fscil_jax.report import summary
 from fscil_jax.runner import stages
 from fscil_jax.runner.analyses.study import Study
-from fscil_jax.runner.report import summary
 from fscil_jax.tables import Table
 
 _BACKBONES = ("resnet18_224", "resnet50", "resnet101")  # The rows of Table XV.

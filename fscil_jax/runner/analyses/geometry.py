@@ -57,7 +57,7 @@ def tsne(study: Study) -> list[Table]:
     """Draws test images of five base and five new classes, with their weights (BiAG's Figure 5)."""
     from sklearn import manifold  # Both are slow to import.
 
-    from fscil_jax.runner.report import plots
+    from fscil_jax.report import plots
 
     (name, method), split = study.main, study.run.data.split
     state, base = study.last_state(name, method), split.base_classes

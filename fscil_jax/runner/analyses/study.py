@@ -8,8 +8,8 @@ from fscil_jax import progress
 from fscil_jax.errors import require
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
+from fscil_jax.report import summary
 from fscil_jax.runner import results, stages
-from fscil_jax.runner.report import summary
 from fscil_jax.storage import workdir
 from fscil_jax.tables import Table
 

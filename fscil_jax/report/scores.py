@@ -6,7 +6,7 @@ import numpy as np
 from etils import epath
 
 from fscil_jax.hashing import fingerprint
-from fscil_jax.runner.report import naming, published, starts, summary
+from fscil_jax.report import naming, published, starts, summary
 from fscil_jax.storage.runs import Finished, damaged
 
 PAIRED = ("Last", "Average")  # The figures whose draws are compared.

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fscil_jax.runner.report.pairing import CONFIDENCE, Gain
-from fscil_jax.runner.report.rows import Comparison, Mean, Row
-from fscil_jax.runner.report.scores import PAIRED
-from fscil_jax.runner.report.summary import with_deviation
+from fscil_jax.report.pairing import CONFIDENCE, Gain
+from fscil_jax.report.rows import Comparison, Mean, Row
+from fscil_jax.report.scores import PAIRED
+from fscil_jax.report.summary import with_deviation
 from fscil_jax.tables import Table
 
 _OWN_SHOTS = ("First", "Last", "Average", "Base", "Novel", "Harmonic", "PD")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fscil_jax.errors import UserError, require_choice
 from fscil_jax.paths import as_path
-from fscil_jax.runner.report.grouping import Comparable, Group
+from fscil_jax.report.grouping import Comparable, Group
 
 
 class Baseline(NamedTuple):

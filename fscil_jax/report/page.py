@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fscil_jax.metrics import commonest_confusions
-from fscil_jax.runner.report import naming, published, starts, summary
+from fscil_jax.report import naming, published, starts, summary
 from fscil_jax.tables import Table, as_html
 
 _STYLE = """
@@ -35,7 +35,7 @@ def render(
 
     `confusion` counts `method`'s predictions in the last session.
     """
-    from fscil_jax.runner.report import plots, training  # Matplotlib is slow to import.
+    from fscil_jax.report import plots, training  # Matplotlib is slow to import.
 
     methods, papers = results["methods"], published.matching(results)
     first = methods[method]["sessions"][0]

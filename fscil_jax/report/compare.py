@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from fscil_jax.errors import require, require_choice
 from fscil_jax.paths import expanded
-from fscil_jax.runner.report import baselines, columns, grouping, rows, scores
+from fscil_jax.report import baselines, columns, grouping, rows, scores
 from fscil_jax.storage.runs import Finished
 from fscil_jax.tables import RENDERERS, as_csv
 
@@ -39,7 +39,7 @@ def render(runs: Iterable[Finished], style: str, options: Options | None = None)
     require_choice("--format", style, RENDERERS)
     comparisons = _comparisons([scores.read(run) for run in runs], options)
     if options.figure is not None:
-        from fscil_jax.runner.report import curves  # Matplotlib is slow to import.
+        from fscil_jax.report import curves  # Matplotlib is slow to import.
 
         curves.save(comparisons, expanded(options.figure))
     shown = options.sessions, options.draws

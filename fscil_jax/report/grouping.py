@@ -4,9 +4,9 @@ import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from fscil_jax.runner.report import naming, summary
-from fscil_jax.runner.report.published import PaperRow
-from fscil_jax.runner.report.scores import Run, have_same_scores
+from fscil_jax.report import naming, summary
+from fscil_jax.report.published import PaperRow
+from fscil_jax.report.scores import Run, have_same_scores
 
 
 class Group(NamedTuple):

@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 
 from fscil_jax.errors import printable
-from fscil_jax.runner.report import drawing
+from fscil_jax.report import drawing
 
 Rows = Sequence[dict[str, Any]]
 # Each panel's curves, by their names in a row and in the legend. Any other name gets its own panel.

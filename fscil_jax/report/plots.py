@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fscil_jax.errors import printable
-from fscil_jax.runner.report import drawing
-from fscil_jax.runner.report.published import PaperRow
+from fscil_jax.report import drawing
+from fscil_jax.report.published import PaperRow
 
 Methods = dict[str, dict[str, Any]]  # The "methods" of `results.json`.
 _COLOURS = matplotlib.colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fscil_jax.runner.report import pairing
-from fscil_jax.runner.report.baselines import Baseline
-from fscil_jax.runner.report.grouping import Comparable, Group
-from fscil_jax.runner.report.published import PaperRow
+from fscil_jax.report import pairing
+from fscil_jax.report.baselines import Baseline
+from fscil_jax.report.grouping import Comparable, Group
+from fscil_jax.report.published import PaperRow
 
 
 class Mean(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fscil_jax.runner.report.scores import Run, have_same_shots
+from fscil_jax.report.scores import Run, have_same_shots
 
 CONFIDENCE = 0.95
 

@@ -11,8 +11,8 @@ import matplotlib
 from matplotlib.axes import Axes
 
 from fscil_jax.errors import printable, require
-from fscil_jax.runner.report import drawing
-from fscil_jax.runner.report.rows import Comparison, Row
+from fscil_jax.report import drawing
+from fscil_jax.report.rows import Comparison, Row
 
 MOST = 30  # Curves in a panel.
 _SIDE, _LINE, _LETTER = 3.4, 0.16, 0.062  # Inches: a paper's column, and the legend's text.

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from fscil_jax.runner.report import starts
+from fscil_jax.report import starts
 
 
 class PaperRow(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fscil_jax.errors import printable
-from fscil_jax.runner.report.published import PaperRow
+from fscil_jax.report.published import PaperRow
 from fscil_jax.tables import Table, as_text
 
 Results = dict[str, Any]
