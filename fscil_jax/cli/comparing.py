@@ -15,25 +15,19 @@ if TYPE_CHECKING:
 
 def define(values: flags.FlagValues) -> None:
     """Adds the flags that choose what a comparison shows."""
-    flags.DEFINE_enum(
-        "format",
-        "markdown",
-        ["markdown", "csv", "latex"],
-        "The format in which the tables are printed.",
-        flag_values=values,
-    )
+    parsing.define_table_format(values)
     flags.DEFINE_bool(
-        "sessions", False, "Show a column per session, as the papers do.", flag_values=values
+        "sessions", False, "Shows a column per session, as the papers do.", flag_values=values
     )
     flags.DEFINE_bool(
         "draws",
         True,
-        "Show the means over the random draws of the shots, and the paired gains with their 95% "
+        "Shows the means over the random draws of the shots, and the paired gains with their 95% "
         "confidence intervals. --nodraws leaves these columns out.",
         flag_values=values,
     )
     flags.DEFINE_list(
-        "methods", [], "Show only these methods, as in --methods=teen,biag.", flag_values=values
+        "methods", [], "Shows only these methods, as in --methods=teen,biag.", flag_values=values
     )
     flags.DEFINE_string(
         "baseline",
@@ -46,7 +40,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "figure",
         None,
-        "Also draw accuracy by session into this .pdf or .svg file.",
+        "Also draws accuracy by session into this .pdf or .svg file.",
         flag_values=values,
     )
 
@@ -68,9 +62,14 @@ def show(runs: Iterable["Finished"], values: flags.FlagValues) -> None:
 
 
 def compare(arguments: list[str]) -> None:
-    from fscil_jax.storage import runs
+    """Puts finished runs in a paper's tables and figure.
 
+    RUN is a run's folder, or a folder of runs such as a sweep's.
+    """
     values = flags.FlagValues()
     define(values)
     given = parsing.positional(values, arguments, "RUN", many=True)
+
+    from fscil_jax.storage import runs
+
     show((runs.finished(run) for path in given for run in runs.folders_of_runs(path)), values)

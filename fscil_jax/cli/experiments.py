@@ -6,7 +6,7 @@ import logging
 from absl import flags
 
 from fscil_jax.cli import comparing, parsing, settings
-from fscil_jax.errors import printable, require
+from fscil_jax.errors import printable, require, require_choice
 
 
 def run(arguments: list[str]) -> None:
@@ -58,6 +58,8 @@ def sweep(arguments: list[str]) -> int:
     from fscil_jax.runner import sweeping
 
     points = grid.points(request)
+    for method in comparing.options(values).methods:  # Checked now, and not after the training.
+        require_choice("each of --methods", method, points[0].experiment.methods)
     parsing.start_jax()
     data_dir = parsing.data_dir(values)
     finished = sweeping.sweep(points, folder, data_dir, values.tensorboard, values.fresh)

@@ -34,7 +34,7 @@ class HelpWanted(Exception):
             lines.append(f"  --{flag.name}" + ("" if flag.boolean else f"={choices or '...'}"))
             # absl puts an enumeration's values before the sentence.
             sentence = flag.help.partition(">: ")[2] if choices else flag.help
-            default = f" Default: {flag.default}" if flag.default else ""
+            default = f" Default: {flag.default}" if flag.default and not flag.boolean else ""
             lines.append(textwrap.indent(textwrap.fill(sentence + default, 90), 6 * " "))
         return "\n".join(lines)
 

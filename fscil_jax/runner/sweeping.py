@@ -14,7 +14,7 @@ from fscil_jax.hashing import fingerprint
 from fscil_jax.paths import PathLike, as_path
 from fscil_jax.runner import reading
 from fscil_jax.runner.cache import Cache
-from fscil_jax.storage import workdir
+from fscil_jax.storage import runs, workdir
 
 
 class Point(NamedTuple):
@@ -30,7 +30,7 @@ def sweep(
     data_dir: pathlib.Path,
     tensorboard: bool = False,
     fresh: bool = False,
-) -> list[workdir.Finished]:
+) -> list[runs.Finished]:
     """Returns the runs that finished. One that fails, as by diverging, does not stop the others."""
     folder, finished = as_path(path), []
     _check(points, data_dir)
@@ -41,7 +41,7 @@ def sweep(
         own = _folder_of(folder, name, experiment)
         try:
             runner.run_with(cache, experiment, own, data_dir, tensorboard)
-            finished.append(workdir.finished(own))
+            finished.append(runs.finished(own))
         except workdir.Busy:
             raise
         except UserError as error:
