@@ -22,8 +22,9 @@ from fscil_jax.errors import UserError, require, require_choice, require_range
 from fscil_jax.hardware import PRECISIONS
 from fscil_jax.methods import KINDS, METHODS, method_to_dict
 from fscil_jax.methods.method import Method
-from fscil_jax.models.encoder import Encoder, EncoderSettings
+from fscil_jax.models.encoder import EncoderSettings
 from fscil_jax.models.networks import NETWORKS
+from fscil_jax.storage import initial, pretrained
 from fscil_jax.training import RECIPES, BaseRecipe, MetaRecipe, Recipe
 
 # Two training stages have their recipe in a field of `Experiment`, and the others in `recipes`.
@@ -64,16 +65,24 @@ class Experiment:
             require(stage not in self.recipes, f"recipes.{stage} must be given as config.{field}")
         for name, encoder in self.networks.items():
             with _under(f"encoders.{name}"):
-                encoder.check()
+                pretrained.require_network(encoder)
                 for stage in encoder.stages:
                     require_choice("stages", stage, [*_FIELDS, *self.recipes])
         for name, method in self.methods.items():
-            for owner, views in method.views_by_encoder(self.encoders).items():
+            for owner in method.views_by_encoder(self.encoders):
                 require_choice(f"methods.{name}.view's encoder", owner, self.encoders)
-                encoder = self.encoders[owner]
-                for view in views if owner in self.networks else ():
-                    network = NETWORKS[encoder.network].module
-                    encoder.require_view(f"methods.{name}.view", view, network)
+        for name, encoder in self.networks.items():
+            if encoder.network in NETWORKS:  # `prepare` checks the others, which takes their files.
+                self._check_network(name, NETWORKS[encoder.network].module)
+
+    def _check_network(self, owner: str, network: Any) -> None:
+        """Raises unless an encoder's settings, and the views that methods read, suit its module."""
+        encoder = self.encoders[owner]
+        with _under(f"encoders.{owner}"):
+            encoder.check(network)
+        for name, method in self.methods.items():
+            for view in method.views_by_encoder(self.encoders).get(owner, ()):
+                encoder.require_view(f"methods.{name}.view", view, network)
 
     @property
     def networks(self) -> dict[str, EncoderSettings]:
@@ -82,12 +91,16 @@ class Experiment:
 
     def prepare(self, data_dir: pathlib.Path) -> tuple[Dataset, Protocol]:
         """Returns the data set and its protocol, after checking that every stage can run on it."""
+        found = {name: initial.outline(e, name) for name, e in self.networks.items()}
+        with _under("config"):
+            for name, network in found.items():
+                self._check_network(name, network.module)
         dataset = sources.load(self.data.name, data_dir)
         dataset = own_lists.following(dataset, self.data) if self.data.lists else dataset
         protocol = split(dataset, self.data)
-        for settings in self.networks.values():
-            preprocessing = settings.preprocessing(dataset.preprocessing)
-            encoder = Encoder(settings, preprocessing, protocol.base_classes)
+        for name, settings in self.networks.items():
+            preprocessing, classes = dataset.preprocessing, protocol.base_classes
+            encoder = initial.around(found[name], settings, preprocessing, classes)
             for stage in settings.stages:
                 with _under("config." + _FIELDS.get(stage, f"recipes.{stage}")):
                     self.recipe(stage).check(encoder, protocol.base.labels, protocol.names)

@@ -18,7 +18,6 @@ from fscil_jax.data.sources import cifar, cub, split_lists
 from fscil_jax.errors import UserError
 from fscil_jax.methods.method import Base
 from fscil_jax.models.encoder import EncoderSettings
-from fscil_jax.models.networks import NETWORKS
 from fscil_jax.storage import pretrained
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -83,7 +82,8 @@ def real_data():
 def cached_weights():
     def path(network):
         try:
-            return pretrained.weights_file(EncoderSettings(network), NETWORKS[network].published)
+            settings = EncoderSettings(network)
+            return pretrained.weights_files(settings, pretrained.find(settings).published)[0]
         except UserError:
             pytest.skip(f"the Hugging Face cache does not hold {network}")
 

@@ -192,9 +192,10 @@ def test_the_report_is_one_file_with_a_figure_per_stage(run):
     ],
 )
 def test_published_rows_need_the_same_protocol(data, standard, network, averages):
+    settings = EncoderSettings(network)
     split, encoders = (
         {"data": data, "standard": standard},
-        {"main": {"network": network, "weights": pretrained.origin(EncoderSettings(network))}},
+        {"main": pretrained.describe(Encoder(settings, settings.preprocessing()))},
     )
     rows = published.matching({"split": split, "encoders": encoders})
     assert [row.average for row in rows] == averages

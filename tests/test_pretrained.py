@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import chex
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -16,6 +17,9 @@ from fscil_jax.errors import UserError
 from fscil_jax.models.encoder import EncoderSettings
 from fscil_jax.models.networks import NETWORKS
 from fscil_jax.storage import initial, pretrained
+from fscil_jax.tracing import program_hash
+
+SHORT_NAMES = [name for name, network in NETWORKS.items() if network.published]
 
 
 def load(network, weights=""):
@@ -23,21 +27,35 @@ def load(network, weights=""):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("network", [name for name, n in NETWORKS.items() if n.published])
+@pytest.mark.parametrize("network", [*SHORT_NAMES, *(f"hf:{name}" for name in reference.BY_NAME)])
 def test_features_equal_pytorchs_from_the_same_file(network, cached_weights):
     cached_weights(network)
-    encoder, expected = load(network), np.load(reference.FILE)[network]
-    pixels = pictures.prepare(reference.picture(), encoder.module.preprocessing, 224)[None]
+    encoder, stored = load(network), np.load(reference.FILE)
+    expected = stored[network if network in stored else encoder.module.config.repository]
+    preprocessing = encoder.module.preprocessing
+    pixels = pictures.prepare(reference.picture(), preprocessing, preprocessing.size)[None]
     for machine, tolerance in ((hardware.Hardware(), 1e-3), (hardware.detect(), 0.05)):
         actual = embedding.embedder(encoder, machine)(pixels)["last"][0]
         assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", SHORT_NAMES)
+def test_a_short_name_and_its_repository_give_one_network(name, cached_weights):
+    short = NETWORKS[name]
+    spelled = f"hf:{short.published.repository}@{short.published.revision}"
+    cached_weights(spelled)
+    found = pretrained.find(EncoderSettings(spelled))
+    assert (found.preprocessing, found.published) == (short.preprocessing, short.published)
+    images, key = jax.ShapeDtypeStruct((1, 224, 224, 3), np.float32), jax.random.key(0)
+    programs = {program_hash(n.module.init_with_output, key, images) for n in (short, found)}
+    assert len(programs) == 1
 
 
 def test_a_local_folder_serves_and_must_hold_exactly_the_network(cached_weights, tmp_path):
     file = cached_weights("resnet18_imagenet")
     local = load("resnet18_imagenet", file.parent)
     chex.assert_trees_all_equal(local.variables, load("resnet18_imagenet").variables)
-    assert pretrained.origin(local.module.settings) == str(file.parent)
+    assert pretrained.describe(local.module)["weights"] == str(file.parent)
     tensors = safetensors.numpy.load_file(file)
     for changed, message in (
         ({k: v for k, v in tensors.items() if k != "bn1.bias"}, "no tensor bn1.bias"),

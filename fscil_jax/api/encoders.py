@@ -15,10 +15,27 @@ from fscil_jax.methods.method import Method
 from fscil_jax.model import Model
 from fscil_jax.models.encoder import EncoderSettings, Frozen
 from fscil_jax.models.networks import NETWORKS
-from fscil_jax.storage import initial, knowledge_base
+from fscil_jax.paths import expanded
+from fscil_jax.storage import initial, knowledge_base, pretrained, repositories
 from fscil_jax.training.supervised import Recipe
 
 Choice = str | os.PathLike[str] | Model
+
+
+def is_network(choice: Choice) -> bool:
+    """Returns whether the choice names a network or its files, and not a model."""
+    if not isinstance(choice, str | os.PathLike):
+        return False
+    if isinstance(choice, str) and (choice in NETWORKS or choice.startswith(pretrained.HUB)):
+        return True
+    path = expanded(choice)
+    if knowledge_base.exists(choice) or knowledge_base.exists(path / "model"):
+        return False  # A run's folder has a config.json too.
+    files = path.iterdir() if path.is_dir() else [path]
+    suffixes = (".safetensors", *repositories.PICKLES)
+    return any(
+        f.is_file() and (f.name == repositories.CONFIG or f.suffix in suffixes) for f in files
+    )
 
 
 def of_model(choice: Choice) -> Mapping[str, Frozen]:
@@ -26,7 +43,8 @@ def of_model(choice: Choice) -> Mapping[str, Frozen]:
     require(
         isinstance(choice, Model)
         or (isinstance(choice, str | os.PathLike) and knowledge_base.exists(choice)),
-        f"the encoder must be a model's folder or one of {', '.join(NETWORKS)}, not {choice!r}",
+        f"the encoder must be a model's folder or one of {', '.join(NETWORKS)}, "
+        f"{pretrained.CHOICES}, not {choice!r}",
     )
     model = choice if isinstance(choice, Model) else knowledge_base.load(choice)
     return {name: e._replace(classifier_is_stale=True) for name, e in model.encoders.items()}
@@ -38,7 +56,7 @@ def new(
     """Returns a network as the frozen encoder for `given`, whose images `method` will read."""
     files = features.as_files(given.items)
     features.require_openable(files)
-    is_trained = NETWORKS[choice].published is None
+    is_trained = choice in NETWORKS and NETWORKS[choice].published is None
     stages = ("supervised",) if is_trained else ()
     settings = EncoderSettings(choice, weights, head="cosine", stages=stages)
     encoder = initial.encoder(settings, None, given.names, seed=0)

@@ -22,7 +22,6 @@ from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
 from fscil_jax.model import Model, require_model
 from fscil_jax.models.encoder import Frozen
-from fscil_jax.models.networks import NETWORKS
 
 _DEFAULT_ENCODER = "dinov2_small"
 
@@ -43,7 +42,7 @@ def fit(
     if isinstance(method, str):
         require_choice("the method", method, KINDS)
         method = KINDS[method]()
-    is_network = isinstance(encoder, str) and encoder in NETWORKS
+    is_network = encoders.is_network(encoder)
     chosen: Mapping[str, Frozen] = {}
     widths: tuple[int, ...] = ()
     takes = Takes(vectors=encoder == _DEFAULT_ENCODER)

@@ -26,7 +26,7 @@ Variables = dict[str, Any]
 class EncoderSettings:
     """Settings under `config.encoders.<name>`."""
 
-    network: str = "resnet18"
+    network: str = "resnet18"  # A name in `NETWORKS`, "hf:<repository>", or a folder.
     weights: str = ""  # A saved model to start from, or a local copy of a pretrained network.
     size: int = 0  # Of the input; 0 is the pretrained network's, or else the data set's.
     resize: int = 0  # Of the short side before the crop; 0 keeps its usual ratio to `size`.
@@ -43,10 +43,8 @@ class EncoderSettings:
         require_range(self, "scale", low=0.01)
         require_range(self, "size", "resize", "projection", "seed", low=0, high=2**16)
 
-    def check(self) -> None:
-        """Raises unless a new encoder can be built from these settings and `NETWORKS`."""
-        require_choice("network", self.network, NETWORKS)
-        network = NETWORKS[self.network].module
+    def check(self, network: Any) -> None:
+        """Raises unless these settings suit an encoder around the module `network`."""
         patch = getattr(network, "patch", 1)
         require(self.size % patch == 0, f"size must be a multiple of the patch size, {patch}")
         for view in self.views:
@@ -54,7 +52,7 @@ class EncoderSettings:
 
     @property
     def published(self) -> Published | None:
-        """Where the network's pretrained weights are, if it has any."""
+        """Where the network's pretrained weights are, if `NETWORKS` gives it any."""
         return NETWORKS[self.network].published if self.network in NETWORKS else None
 
     def require_view(self, setting: str, view: str, network: Any) -> None:
@@ -90,8 +88,9 @@ class Encoder(nn.Module):
 
     def __post_init__(self) -> None:
         if self.config.module is None:
-            self.settings.check()
+            require_choice("network", self.settings.network, NETWORKS)
             self.config = NetworkConfig(NETWORKS[self.settings.network].module)
+            self.settings.check(self.config.module)
         super().__post_init__()
 
     def setup(self) -> None:

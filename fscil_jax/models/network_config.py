@@ -11,6 +11,8 @@ from fscil_jax.models.small import SmallNet
 from fscil_jax.models.vit import ViT
 
 _FAMILIES = {"resnet": ResNet, "resnet12": ResNet12, "small": SmallNet, "vit": ViT}
+# What the field "clip" stands for, in a saved ViT that has it.
+_CLIP = {"activation": "quick_gelu", "first_norm": True, "projection": 512}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +23,8 @@ class NetworkConfig:
     """
 
     module: Any
+    repository: str = ""  # Or the folder that its pretrained weights came from.
+    revision: str = ""  # That repository's commit, if it is known.
 
     def __hash__(self) -> int:
         return hash(type(self.module))  # A field may be a list, which has no hash.
@@ -29,20 +33,26 @@ class NetworkConfig:
         """Returns JSON values. Fields that hold code, such as an activation, are left out."""
         families = {cls: name for name, cls in _FAMILIES.items()}
         fields = {k: v for k, v in _fields(self.module).items() if _is_json(v)}
-        return {"family": families.get(type(self.module)), "fields": fields}
+        source = {"repository": self.repository, "revision": self.revision}
+        family = families.get(type(self.module))
+        return {"family": family, "fields": fields, **(source if self.repository else {})}
 
     @classmethod
     def from_dict(cls, name: str, saved: dict[str, Any]) -> "NetworkConfig":
         """The inverse of `to_dict`. What was left out comes from `NETWORKS[name]`."""
-        family, fields = saved.get("family"), saved.get("fields", {})
+        family, fields = saved.get("family"), dict(saved.get("fields", {}))
+        source = saved.get("repository", ""), saved.get("revision", "")
+        if family == "vit" and fields.pop("clip", False):
+            fields |= _CLIP
         if family in _FAMILIES:
-            return cls(_FAMILIES[family](**fields))
+            return cls(_FAMILIES[family](**fields), *source)
         require(
             name in NETWORKS,
             f"the model's network, {name!r}, is not in NETWORKS; run the file that defines it",
         )
         module = NETWORKS[name].module
-        return cls(module.clone(**{k: v for k, v in fields.items() if k in _fields(module)}))
+        known = {k: v for k, v in fields.items() if k in _fields(module)}
+        return cls(module.clone(**known), *source)
 
 
 def _fields(module: Any) -> dict[str, Any]:

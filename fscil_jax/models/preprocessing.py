@@ -2,6 +2,10 @@
 
 import dataclasses
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+HALVES = (0.5, 0.5, 0.5)  # As both mean and deviation, they take pixels to between -1 and 1.
+
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
@@ -9,8 +13,8 @@ class Preprocessing:
 
     size: int
     resize: int
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # ImageNet's.
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
     resample: str = "bilinear"  # Or "bicubic".
     # "crop" halves an odd margin as torchvision does, to the nearest even offset, and "crop_down"
     # as Hugging Face's processors do. "stretch" resizes both sides to `resize`.

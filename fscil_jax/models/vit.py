@@ -1,8 +1,7 @@
-"""A vision transformer (Dosovitskiy et al., 2021) that also serves DINOv2 and CLIP."""
+"""A vision transformer (Dosovitskiy et al., 2021) that also serves DINOv2, CLIP and SigLIP."""
 
-import functools
+import math
 
-import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,44 +12,104 @@ from fscil_jax.models.convolution import Maps
 
 Tokens = Float[Array, "n tokens d"]
 _EARLIER = 3  # Blocks before the last whose class token is a view.
+_NORMAL = nn.initializers.normal(0.02)
+
+# Attention and GELU are written out because, on a CPU, `jax.nn.dot_product_attention` and
+# `nn.gelu` each make the whole network a few per cent slower.
+# GELU is x times the normal distribution function of x. These are that function, and two stand-ins.
+GATES = {
+    "gelu": lambda x: (1 + jax.lax.erf(x / 2**0.5)) / 2,
+    "gelu_tanh": lambda x: (1 + jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "quick_gelu": lambda x: nn.sigmoid(1.702 * x),
+}
 
 
-class Block(nn.Module):
+def attend(
+    queries: Float[Array, "n heads q e"],
+    keys: Float[Array, "n heads tokens e"],
+    values: Float[Array, "n heads tokens e"],
+) -> Float[Array, "n q d"]:
+    """Returns each query's weighted mean of the values, with the heads side by side."""
+    n, _, count, head_width = queries.shape
+    logits = (queries @ keys.mT).astype(jnp.float32) / math.sqrt(head_width)
+    attended = nn.softmax(logits).astype(values.dtype) @ values
+    return attended.swapaxes(1, 2).reshape(n, count, -1)
+
+
+class _Layers(nn.Module):
+    """What a block and attention pooling are both made of."""
+
+    heads: int
+    mlp_width: int
+    activation: str
+    epsilon: float
+    dtype: str
+
+    @nn.nowrap
+    def _dense(self, name: str, width: int, x: Array) -> Array:
+        return nn.Dense(width, dtype=self.dtype, name=name)(x)
+
+    @nn.nowrap
+    def _norm(self, name: str, x: Array) -> Array:
+        return nn.LayerNorm(self.epsilon, dtype=self.dtype, name=name)(x)
+
+    @nn.nowrap
+    def _by_head(self, name: str, parts: int, x: Tokens) -> Float[Array, "parts n heads tokens e"]:
+        """Returns several linear maps of the tokens, each divided among the heads."""
+        n, tokens, width = x.shape
+        mapped = self._dense(name, parts * width, x)
+        return mapped.reshape(n, tokens, parts, self.heads, -1).transpose(2, 0, 3, 1, 4)
+
+    @nn.nowrap
+    def _mlp(self, x: Tokens) -> Tokens:
+        y = self._dense("widen", self.mlp_width, self._norm("mlp_norm", x)).astype(jnp.float32)
+        return self._dense("narrow", x.shape[-1], y * GATES[self.activation](y))
+
+
+class Block(_Layers):
     """Self-attention, then an MLP. DINOv2's LayerScale is folded into `mix` and `narrow`."""
 
-    epsilon: float
-    quick_gelu: bool
-    dtype: str
+    class_token: bool
+    registers: int
 
     @nn.compact
     def __call__(self, x: Tokens, _: None) -> tuple[Tokens, Float[Array, "n d"]]:
-        """Returns the tokens, and the class token again for the scan to collect."""
-        n, tokens, width = x.shape
-        dense = functools.partial(nn.Dense, dtype=self.dtype)
-        norm = functools.partial(nn.LayerNorm, self.epsilon, dtype=self.dtype)
+        """Returns the tokens, and the class token or else the mean patch, which `scan` collects."""
+        queries, keys, values = self._by_head("qkv", 3, self._norm("attention_norm", x))
+        x += self._dense("mix", x.shape[-1], attend(queries, keys, values))
+        x += self._mlp(x)
+        return x, x[:, 0] if self.class_token else x[:, self.registers :].mean(1)
 
-        # Attention and GELU are written out because, on a CPU, `jax.nn.dot_product_attention` and
-        # `nn.gelu` each make the whole network a few per cent slower.
-        qkv = dense(3 * width, name="qkv")(norm(name="attention_norm")(x))
-        queries, keys, values = qkv.reshape(n, tokens, 3, -1, 64).transpose(2, 0, 3, 1, 4)
-        logits = (queries @ keys.mT).astype(jnp.float32) / 8
-        attended = nn.softmax(logits).astype(self.dtype) @ values
-        x += dense(width, name="mix")(attended.swapaxes(1, 2).reshape(x.shape))
 
-        y = dense(4 * width, name="widen")(norm(name="mlp_norm")(x)).astype(jnp.float32)
-        y *= nn.sigmoid(1.702 * y) if self.quick_gelu else (1 + jax.lax.erf(y / 2**0.5)) / 2
-        x += dense(width, name="narrow")(y)
-        return x, x[:, 0]
+class AttentionPooling(_Layers):
+    """One learned token attends to the patches, then passes an MLP (Zhai et al., 2022)."""
+
+    @nn.compact
+    def __call__(self, patches: Tokens) -> Float[Array, "n d"]:
+        n, _, width = patches.shape
+        (query,) = self._by_head("query", 1, self.param("probe", _NORMAL, (1, 1, width)))
+        keys, values = self._by_head("kv", 2, patches)
+        x = self._dense("mix", width, attend(query.repeat(n, 0), keys, values)).astype(jnp.float32)
+        return (x + self._mlp(x))[:, 0]
 
 
 class ViT(nn.Module):
     """Maps normalised images to class tokens of the last blocks, and means of patch tokens."""
 
-    width: int  # 64 per attention head.
+    width: int
     patch: int
     epsilon: float
     depth: int = 12
-    clip: bool = False  # A normalisation before the blocks, QuickGELU and a projection to 512.
+    heads: int = 0  # 0 is one for each 64 of the width.
+    mlp_width: int = 0  # 0 is four times the width.
+    activation: str = "gelu"  # One of `GATES`.
+    class_token: bool = True
+    registers: int = 0  # Further learned tokens, which no view reads (Darcet et al., 2024).
+    first_norm: bool = False  # A normalisation before the blocks, as in CLIP.
+    # What `last` is: the class "token", "attention" over the patches, their "mean" after the final
+    # normalisation, or the "norm_of_mean", which is their mean before it.
+    pooling: str = "token"
+    projection: int = 0  # The width of a linear layer after the pooling, as in CLIP; 0 is none.
     arithmetic: Arithmetic = Arithmetic()
     extras = ("centre",)
 
@@ -58,29 +117,52 @@ class ViT(nn.Module):
     def layers(self) -> dict[str, int]:
         blocks = range(max(1, self.depth - _EARLIER), self.depth)
         widths = dict.fromkeys([*(f"block{i}" for i in blocks), "patches"], self.width)
-        return {**widths, "last": 512 if self.clip else self.width}
+        return {**widths, "last": self.projection or self.width}
 
     @nn.compact
     def __call__(self, x: Maps, train: bool = False) -> dict[str, Float[Array, "n d"]]:
-        chex.assert_is_divisible(x.shape[1], self.patch)
-        n, grid, dtype = len(x), x.shape[1] // self.patch, self.arithmetic.dtype
-        x = x.reshape(n, grid, self.patch, grid, -1).swapaxes(2, 3).reshape(n, grid * grid, -1)
-        x = nn.Dense(self.width, dtype=dtype, name="patches")(x).astype(jnp.float32)
-        normal = nn.initializers.normal(0.02)
-        x = jnp.concatenate([self.param("token", normal, (1, 1, self.width)).repeat(n, 0), x], 1)
-        x += self.param("positions", normal, (1, *x.shape[1:]))
-        if self.clip:
-            x = nn.LayerNorm(self.epsilon, name="first_norm")(x)
+        n, grid = len(x), x.shape[1] // self.patch
+        heads, mlp_width = self.heads or self.width // 64, self.mlp_width or 4 * self.width
+        shared = heads, mlp_width, self.activation, self.epsilon, self.arithmetic.dtype
 
         # The blocks are one function of stacked parameters, so they compile once.
         stack = nn.scan(Block, {"params": 0}, split_rngs={"params": True}, length=self.depth)
-        x, tokens = stack(self.epsilon, self.clip, dtype, name="blocks")(x, None)
+        blocks = stack(*shared, self.class_token, self.registers, name="blocks")
+        x, tokens = blocks(self._tokens(x, grid), None)
 
         norm = nn.LayerNorm(self.epsilon, name="norm")
-        tokens = norm(tokens)
-        last = nn.Dense(512, use_bias=False, name="out")(tokens[-1]) if self.clip else tokens[-1]
-        views = {f"block{i + 1}": token for i, token in enumerate(tokens)}
-        patches, middle = norm(x[:, 1:]), slice(grid // 4, grid - grid // 4)
+        x = x[:, self.class_token + self.registers :]
+        tokens, patches = norm(tokens), norm(x)
+        if self.pooling == "token":
+            last = tokens[-1]
+        elif self.pooling == "attention":
+            last = AttentionPooling(*shared, name="pooling")(patches)
+        else:
+            last = patches.mean(1) if self.pooling == "mean" else norm(x.mean(1))
+        if self.projection:
+            last = nn.Dense(self.projection, use_bias=False, name="out")(last)
+
+        middle = slice(grid // 4, grid - grid // 4)
         centre = patches.reshape(n, grid, grid, -1)[:, middle, middle].mean((1, 2))
+        views = {f"block{i + 1}": token for i, token in enumerate(tokens)}
         views |= {"patches": patches.mean(1), "last": last, "centre": centre}
         return {name: views[name] for name in (*self.layers, *self.extras)}
+
+    @nn.nowrap
+    def _tokens(self, x: Maps, grid: int) -> Tokens:
+        """Returns the blocks' input: any class token, any registers, then the patches by row."""
+        n, side = len(x), grid * self.patch
+
+        def learned(name: str, count: int) -> Array:
+            return self.param(name, _NORMAL, (1, count, self.width)).repeat(n, 0)
+
+        x = x[:, :side, :side]  # As in PyTorch, pixels beyond the last whole patch are not read.
+        x = x.reshape(n, grid, self.patch, grid, -1).swapaxes(2, 3).reshape(n, grid * grid, -1)
+        x = nn.Dense(self.width, dtype=self.arithmetic.dtype, name="patches")(x).astype(jnp.float32)
+        if self.class_token:
+            x = jnp.concatenate([learned("token", 1), x], 1)
+        x += self.param("positions", _NORMAL, (1, *x.shape[1:]))
+        if self.registers:
+            token, patches = jnp.split(x, [int(self.class_token)], 1)
+            x = jnp.concatenate([token, learned("registers", self.registers), patches], 1)
+        return nn.LayerNorm(self.epsilon, name="first_norm")(x) if self.first_norm else x
