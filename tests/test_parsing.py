@@ -94,6 +94,7 @@ def test_each_of_timms_names_is_refused_or_means_what_it_means_to_timm():
         ("vit", "config/model_type", None),
         ("vit", "config/hidden_act", "relu"),
         ("vit", "config/num_attention_heads", 5),
+        ("vit", "config/patch_size", 64),
         ("vit", "config/auto_map", {"AutoModel": "modeling.Mine"}),
         ("vit", "preprocessor_config/resample", 0),
         ("vit", "preprocessor_config/do_resize", False),

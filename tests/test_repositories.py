@@ -149,6 +149,8 @@ def test_a_photo_model_answers_and_exports_without_its_source(folder, tmp_path):
     pictures = photos.write(tmp_path / "photos", ["red", "green"])
     model = fscil.fit(pictures, encoder=folder, method="prototype")
     fscil.save(model, tmp_path / "model")
+    with pytest.raises(UserError, match="is a saved model; give it as weights"):
+        load(tmp_path / "model")
     shutil.rmtree(folder)
     opened = fscil.load(tmp_path / "model")
     assert opened.encoders["main"].module == model.encoders["main"].module
@@ -202,7 +204,9 @@ def hub(tmp_path):
             self.send_response(200 if is_there else 404)
             if revision in ("main", "v1", COMMIT):
                 self.send_header("X-Repo-Commit", COMMIT)
-                self.send_header("X-Error-Code", "" if is_there else "EntryNotFound")
+                self.send_header(
+                    "X-Error-Code", "" if is_there or "hidden" in name else "EntryNotFound"
+                )
             else:
                 self.send_header("X-Error-Code", "RevisionNotFound")
             self.send_header("ETag", f'"{zlib.crc32(body):x}"')
@@ -243,6 +247,7 @@ def test_a_repository_is_downloaded_once_at_one_commit(hub, tmp_path):
     (address, asked), source = hub, repositories.write("vit", tmp_path / "some/vit")
     pickled = shutil.copytree(source, tmp_path / "some/pickled")
     (pickled / "model.safetensors").rename(pickled / "pytorch_model.bin")
+    shutil.copytree(pickled, tmp_path / "some/hidden")  # As a mirror may, it gives no reason.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
     environment |= {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "cache")}
     environment |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "1"}
@@ -262,3 +267,4 @@ def test_a_repository_is_downloaded_once_at_one_commit(hub, tmp_path):
         assert "cannot download some/vit (RevisionNotFoundError" in answer("hf:some/vit@v2")
         assert "only safetensors files are read" in answer("hf:some/pickled")
         assert not [path for path in asked if path.endswith(".bin")]
+        assert "It may have no such file: only safetensors" in answer("hf:some/hidden")

@@ -16,7 +16,7 @@ from fscil_jax.models.encoder import Encoder, EncoderSettings, Variables
 from fscil_jax.models.importing import convert
 from fscil_jax.models.networks import NETWORKS, Network, Published
 from fscil_jax.paths import expanded
-from fscil_jax.storage import repositories
+from fscil_jax.storage import knowledge_base, repositories
 from fscil_jax.storage.repositories import CONFIG, CONVERSION, WEIGHTS, Repository
 
 HUB = "hf:"
@@ -56,7 +56,10 @@ def find(settings: EncoderSettings) -> Network:
     except UserError as error:
         raise UserError(f"cannot use {settings.network}: {error}") from error
     published = Published(source.name, source.revision, layout)
-    weights_files(settings, published)  # So that missing weights stop a run before it reads data.
+    try:
+        weights_files(settings, published)  # Missing weights stop a run before it reads its data.
+    except repositories.DownloadError as error:
+        raise UserError(f"{error}. It may have no such file: {CONVERSION}") from error
     revision = _repository(settings, published).revision
     return Network(module, preprocessing, published._replace(revision=revision))
 
@@ -143,6 +146,10 @@ def _source(settings: EncoderSettings) -> Repository:
     name, _, revision = settings.network.removeprefix(HUB).partition("@")
     if path:
         repositories.require_no_pickle(path)
+        require(
+            not knowledge_base.exists(path),
+            f"{path} is a saved model; give it as weights, beside the network that it has",
+        )
     if settings.weights:
         copy = repositories.local(path or name, settings.weights)
         if copy.find(CONFIG):

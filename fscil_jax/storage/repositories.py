@@ -17,6 +17,10 @@ CONVERSION = (
 )
 
 
+class DownloadError(UserError):
+    """The Hub did not give a file, and did not say that there is none."""
+
+
 class Repository(NamedTuple):
     """A repository on the Hub at one commit, or a folder that stands in for it."""
 
@@ -86,7 +90,7 @@ def _download(name: str, revision: str, file: str) -> pathlib.Path | None:
         is_unreachable = isinstance(error, errors.LocalEntryNotFoundError)
         if isinstance(error, errors.EntryNotFoundError) and not is_unreachable:
             return None
-        raise UserError(
+        raise DownloadError(
             f"cannot download {name} ({type(error).__name__} for {file} at {revision}); check "
             "the name, or put its JSON and safetensors files in a folder, and give that folder "
             "as the encoder's weights"

@@ -27,10 +27,14 @@ def parse(config: Any, read_processor: Callable[[], Any]) -> tuple[Any, Layout, 
     if "architecture" in config:
         name = config["architecture"]
         require(timm.arguments_of(name), f"its architecture is {name!r}; {SUPPORTED}")
-        return timm.parse(entries)
-    kind = config.get("model_type")
-    require(kind, f"its config.json names no architecture and no model_type; {SUPPORTED}")
-    require(kind in list(transformers.MODEL_TYPES), f"its model_type is {kind!r}; {SUPPORTED}")
-    module, layout = transformers.parse(entries)
-    processor = Entries.of("preprocessor_config.json", read_processor())
-    return module, layout, processors.parse(processor, transformers.MODEL_TYPES[kind].processor)
+        module, layout, preprocessing = timm.parse(entries)
+    else:
+        kind = config.get("model_type")
+        require(kind, f"its config.json names no architecture and no model_type; {SUPPORTED}")
+        require(kind in list(transformers.MODEL_TYPES), f"its model_type is {kind!r}; {SUPPORTED}")
+        module, layout = transformers.parse(entries)
+        processor = Entries.of("preprocessor_config.json", read_processor())
+        preprocessing = processors.parse(processor, transformers.MODEL_TYPES[kind].processor)
+    size = preprocessing.size
+    require(getattr(module, "patch", 1) <= size, f"its patch_size is above its input's, {size}")
+    return module, layout, preprocessing
