@@ -3,12 +3,13 @@
 The result is always that of a plain loop over `Method.add` and `Method.score`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from fscil_jax import metrics, tracing
 from fscil_jax.methods import table
@@ -16,7 +17,7 @@ from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
 from fscil_jax.metrics import Accuracies
 
-_SCORES_AT_ONCE = 2**22  # Bounds the memory that draws take.
+_WEIGHTS_AT_ONCE = 2**24  # Bounds the memory that draws take.
 Shots = Int[Array, "sessions ways shots"]  # Positions in the pool.
 
 
@@ -48,36 +49,73 @@ def run_draws(
     start = table.grow(base, base_classes + sessions * ways)
     rows = base_classes + jnp.arange(sessions * ways).reshape(sessions, ways)
     is_fixed, is_light = shortcuts(method, start, features, rows[0], shots[0, 0])
-    queries = method.query(start, features.test) if is_fixed else None
-    has_nan_query = is_light and jnp.isnan(jnp.asarray(queries)).any()
+    queries: PyTree = method.query(start, features.test) if is_fixed else None
+    seen = base_classes + ways * jnp.arange(sessions + 1)  # How many classes, in each session.
 
-    def evaluate(state: State, seen: Array | int) -> Accuracies:
-        if queries is None:
-            scores = table.masked(state, method.score(state, features.test))
-        else:
-            scores = table.masked(state, method.compare(state, queries))
-        if is_light:  # A product's two factors are far quicker to check than the product.
-            has_nan = has_nan_query | jnp.isnan(state.weights).any(where=state.seen[:, None])
-        else:
-            has_nan = jnp.isnan(scores).any()
-        is_sound = ~has_nan & (state.seen == (jnp.arange(len(state.seen)) < seen)).all()
-        predictions = scores.argmax(-1)
+    def judge(predictions: Array, is_seen: Array, has_nan: Array, seen: Array) -> Accuracies:
+        is_sound = ~has_nan & (is_seen == (jnp.arange(len(is_seen)) < seen)).all()
         found = metrics.accuracies(predictions, features.test_labels, base_classes, seen, ways)
         return jax.tree.map(lambda value: jnp.where(is_sound, value, jnp.nan), found)
 
-    def session(state: State, inputs: tuple[Array, Array]) -> tuple[State, Accuracies]:
+    def evaluate(state: State, seen: Array) -> Accuracies:
+        test = features.test
+        scores = method.compare(state, queries) if is_fixed else method.score(state, test)
+        scores = table.masked(state, scores)
+        return judge(scores.argmax(-1), state.seen, jnp.isnan(scores).any(), seen)
+
+    def session(state: State, inputs: tuple[Array, Array]) -> tuple[State, PyTree]:
         rows, shots = inputs
         state = _add(method, state, features.pool, rows, shots)
-        return state, evaluate(state, seen=rows[-1] + 1)
+        return state, (state.weights, state.seen) if is_light else evaluate(state, rows[-1] + 1)
 
-    def draw(shots: Shots) -> tuple[State, Accuracies]:
+    def draw(shots: Shots) -> tuple[State, PyTree]:
         return (jax.lax.scan if is_fixed else _scan_or_loop)(session, start, (rows, shots))
 
-    # A method that changes more than its table may have a large state, so its draws take turns.
-    most = _SCORES_AT_ONCE // (len(features.test_labels) * len(start.weights)) if is_light else 1
-    last, later = _map_draws(draw, shots, max(1, most))
-    first = jax.tree.map(lambda value: jnp.full((draws, 1), value), evaluate(start, base_classes))
+    if is_light:
+        predict, has_nan_query = _predictor(queries, base.weights), jnp.isnan(queries).any()
+
+        def of_tables(tables: tuple[Array, Array]) -> Accuracies:
+            weights, is_seen = tables
+            has_nan = has_nan_query | jnp.isnan(weights).any((1, 2), where=is_seen[..., None])
+            return jax.vmap(judge)(predict(weights), is_seen, has_nan, seen[1:])
+
+        most = max(1, _WEIGHTS_AT_ONCE // (sessions * start.weights.size))
+        last, later = _map_draws(draw, shots, most, functools.partial(jax.lax.map, of_tables))
+    else:  # Its state may be large, so its draws take turns.
+        last, later = _map_draws(draw, shots, 1, lambda accuracies: accuracies)
+    first = jax.tree.map(lambda value: jnp.full((draws, 1), value), evaluate(start, seen[0]))
     return last, jax.tree.map(lambda a, b: jnp.concatenate([a, b], axis=1), first, later)
+
+
+def _predictor(queries: Float[Array, "n d"], base: Float[Array, "c d"]) -> Callable[[Array], Array]:
+    """Returns a function from each session's weights to each session's predictions."""
+    of_base = queries @ base.T
+    best_of_base = of_base.max(-1), of_base.argmax(-1)
+
+    def predict(weights: Float[Array, "sessions rows d"]) -> Int[Array, "sessions n"]:
+        sessions, rows, _ = weights.shape
+        ways = (rows - len(base)) // sessions
+        firsts = len(base) + ways * jnp.arange(sessions)
+        is_seen = jnp.arange(rows)[None] < firsts[:, None] + ways
+
+        def anew(given: tuple[Array, Array]) -> Array:
+            return jnp.where(given[1][None], queries @ given[0].T, -jnp.inf).argmax(-1)
+
+        def challenge(best: PyTree, given: tuple[Array, Array]) -> tuple[PyTree, Array]:
+            scores, first = given
+            winners = jnp.where(scores.max(0) > best[0], first + scores.argmax(0), best[1])
+            return (jnp.maximum(scores.max(0), best[0]), winners), winners
+
+        def once() -> Array:
+            scores = (weights[-1, len(base) :] @ queries.T).reshape(sessions, ways, -1)
+            return jax.lax.scan(challenge, best_of_base, (scores, firsts))[1]
+
+        # Most methods never change a row that they have written, so one product per class will do.
+        final = weights[-1].at[: len(base)].set(base)
+        are_kept = (weights == final[None]).all(where=is_seen[..., None])
+        return jax.lax.cond(are_kept, once, lambda: jax.lax.map(anew, (weights, is_seen)))
+
+    return predict
 
 
 class Shortcuts(NamedTuple):
@@ -143,7 +181,10 @@ def _scan_or_loop(
 
 
 def _map_draws(
-    draw: Callable[[Shots], tuple[State, Accuracies]], shots: Array, most: int
+    draw: Callable[[Shots], tuple[State, PyTree]],
+    shots: Array,
+    most: int,
+    to_accuracies: Callable[[PyTree], Accuracies],
 ) -> tuple[State, Accuracies]:
     """Returns the first draw's state and every draw's accuracies, taking `most` draws at a time."""
     draws = len(shots)
@@ -153,8 +194,8 @@ def _map_draws(
 
     @jax.jit  # So that it is traced once, for its shapes and for the scan.
     def run_chunk(shots: Array) -> tuple[State, Accuracies]:
-        states, accuracies = jax.vmap(draw)(shots)
-        return jax.tree.map(lambda by_draw: by_draw[0], states), accuracies
+        states, outputs = jax.vmap(draw)(shots)
+        return jax.tree.map(lambda by_draw: by_draw[0], states), to_accuracies(outputs)
 
     def chunk(kept: State, inputs: tuple[Array, Array]) -> tuple[State, Accuracies]:
         is_first, shots = inputs

@@ -40,6 +40,13 @@ class QueryReadsTable(Prototype):
         return unit(features - 3 * mean_of_seen(state))
 
 
+class Fading(Prototype):
+    """Its queries are fixed, but each session shortens the weights of all earlier classes."""
+
+    def add(self, state, rows, statistics):
+        return super().add(state._replace(weights=0.7 * state.weights), rows, statistics)
+
+
 class Distance(Prototype):
     """Its own `score`, which also forgets to mask the unseen rows."""
 
@@ -109,4 +116,4 @@ class Rehearsing(Prototype):
         return State(shared, state.statistics, state.weights - by_weights)
 
 
-ALL = [Recentring(), QueryReadsTable(), Distance(), Ridge(), Rehearsing()]
+ALL = [Recentring(), QueryReadsTable(), Fading(), Distance(), Ridge(), Rehearsing()]

@@ -69,7 +69,7 @@ def test_draws_equal_a_plain_loop_and_only_fixed_queries_are_computed_once(metho
     chex.assert_trees_all_close(*map(containers.to_plain, (last, states[0])), atol=1e-4)
     arguments = table.grow(state, 10), features, np.array([6, 7]), DRAWS[0, 0]
     is_heavy = isinstance(method, FeCAM | RanPAC | own_methods.Ridge)
-    is_light = method in SHIPPED and not is_heavy
+    is_light = method in [*SHIPPED, own_methods.Fading()] and not is_heavy
     assert sessions.shortcuts(method, *arguments) == (is_light or is_heavy, is_light)
 
 
@@ -82,7 +82,7 @@ def test_an_edit_of_the_default_score_reaches_the_sessions(base, monkeypatch):
 
 @pytest.mark.parametrize("at_once", [1, 2, 5])
 def test_draws_equal_a_loop_whatever_the_chunk(base, monkeypatch, at_once):
-    monkeypatch.setattr(sessions, "_SCORES_AT_ONCE", at_once * 200 * 10)
+    monkeypatch.setattr(sessions, "_WEIGHTS_AT_ONCE", at_once * 2 * 10 * 8)
     state = Teen().fit(KEY, base)
     first, accuracies = sessions.run_draws(Teen(), state, FEATURES, DRAWS)
     states, expected = zip(*(plain_loop(Teen(), state, shots) for shots in DRAWS), strict=True)

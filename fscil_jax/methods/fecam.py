@@ -25,8 +25,8 @@ class FeCAM(Method):
     change, so they are in `shared`, and `query` applies them. Later classes' are in the table.
     """
 
-    shrinkage: float = 100.0  # Gamma 1: the diagonal gains this multiple of its mean.
-    off_diagonal: float = 1.0  # Gamma 2 over gamma 1: the same for the other entries.
+    shrinkage: float = 300.0  # Gamma 1: the diagonal gains this multiple of its mean.
+    off_diagonal: float = 0.0  # Gamma 2 over gamma 1: the same for the other entries.
     power: float = 1.0  # Of Tukey's transform. The paper has 0.5 after a ReLU, and 1 for a ViT.
 
     def __post_init__(self) -> None:

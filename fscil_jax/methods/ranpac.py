@@ -22,8 +22,8 @@ class RanPAC(Method):
     the inverse of the matrix on the left, and a session updates it by recursive least squares.
     """
 
-    width: int = 10_000  # How many random features there are.
-    ridge: float = 1.0  # λ, as a multiple of the mean of the base session's diagonal of H'H.
+    width: int = 2000  # How many random features there are.
+    ridge: float = 0.1  # λ, as a multiple of the mean of the base session's diagonal of H'H.
     balance: float = 0.0  # 0 weighs all images alike, as the paper does, and 1 all classes.
 
     def __post_init__(self) -> None:

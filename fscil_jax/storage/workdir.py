@@ -15,6 +15,7 @@ from fscil_jax import progress
 from fscil_jax.errors import UserError, printable, require
 from fscil_jax.hardware import hosts
 from fscil_jax.hashing import fingerprint
+from fscil_jax.paths import as_path
 from fscil_jax.storage import locks
 from fscil_jax.storage.runs import MARKER, finished
 from fscil_jax.storage.runs import Finished as Finished

@@ -98,7 +98,9 @@ def in_two_crops(recipe: Descent, batch: Batch) -> Batch:
     )
 
 
-def _crops(recipe: Descent, keys: Key[Array, " n"], images: Images, size: int) -> Images:
+def _crops(
+    recipe: Descent, keys: Key[Array, " n"], images: Images, size: int
+) -> Float[Array, "n side side 3"]:
     crop = functools.partial(scale_and_flip, size=size, area=recipe.crop_area, flip=recipe.flip)
     return jax.vmap(crop)(keys, images)
 
