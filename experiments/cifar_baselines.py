@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from fscil_jax.config import Experiment
 from fscil_jax.data.protocol import DataSettings
-from fscil_jax.methods import BiAG, Calibrated, FeCAM, LiteralBiAG, Prototype, RanPAC, Teen
+from fscil_jax.methods import BiAG, Calibrated, FeCAM, Imprint, LiteralBiAG, Prototype, RanPAC, Teen
 from fscil_jax.models.encoder import EncoderSettings
 
 
@@ -20,6 +20,7 @@ def get_config() -> ConfigDict:
         encoders={"main": EncoderSettings(network="vit_b16_in21k", stages=())},
         methods={
             "prototype": Prototype(),
+            "imprint": Imprint(),
             "teen": Teen(),
             "fecam": FeCAM(),
             "ranpac": RanPAC(),

@@ -66,6 +66,23 @@ def test_an_outside_loss_stage_and_scoring_run_and_reload(tmp_path):
     assert " red " in python(example, "predict", folder, f"--model={run / 'model'}", cwd=tmp_path)
 
 
+@pytest.mark.long
+def test_the_paper_page_leads_from_a_loss_to_a_table_and_a_figure(tmp_path):
+    (tmp_path / "smooth.py").write_text(*blocks("docs/paper.md", "python"))
+    for command in blocks("docs/paper.md", "sh"):
+        command, _, file = command.replace("\\\n", "").partition(">")
+        output = python("-m", "fscil_jax", *shlex.split(command)[1:], cwd=tmp_path)
+        assert ("validation protocol" in output) == ("runs/final" not in command)
+    assert file.strip() == "table.tex"
+    rows = [[cell.strip() for cell in line.split("&")] for line in output.splitlines()]
+    rows = [row for row in rows if row[1:2] == ["calibrated"]]
+    assert [row[0] for row in rows] == ["train.kind=supervised", "train.kind=smooth"]
+    assert [(row[2], len(row)) for row in rows] == [("3", 3 + 9 + 2)] * 2
+    assert rows[0][3:] != rows[1][3:]
+    assert all(float(row[3]) > 80 and r"$\pm$" in row[11] for row in rows)
+    assert (tmp_path / "sessions.pdf").read_bytes().startswith(b"%PDF")
+
+
 def test_the_docs_quote_the_examples_as_they_are():
     sources = "".join(
         (ROOT / f"examples/{n}.py").read_text() for n in ("extension", "loss_and_method")
