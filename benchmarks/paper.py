@@ -75,7 +75,7 @@ def split_lists(folder: pathlib.Path) -> Iterator[Timed]:
 
 
 def networks(folder: pathlib.Path) -> Iterator[Timed]:
-    """The weights are in the Hugging Face cache by the second call, which is the one that counts."""
+    """The second call counts, since the first may download the weights."""
     for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(100, 64, 64, 3))):
         (folder / f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"photos/{number % 2}/{number}.png")
