@@ -163,10 +163,13 @@ def with_kinds(config: ConfigDict, flags: Mapping[str, str]) -> ConfigDict:
     """Returns a copy with other classes of recipes or methods, where `flags` set a `kind`.
 
     Settings that both classes have keep their values, and the new class's others have defaults.
+    A method under a new name is added.
     """
-    settings = _plain(config)
-    for flag in (name for name in flag_names(config) if name.endswith(".kind") and name in flags):
-        (_, *path, _), kind = flag.split("."), flags[flag]
+    settings, known = _plain(config), [n for n in flag_names(config) if n.endswith(".kind")]
+    for flag, kind in flags.items():
+        if flag not in known and not re.fullmatch(r"config\.methods\.\w+\.kind", flag):
+            continue
+        _, *path, _ = flag.split(".")
         classes: Mapping[str, Any] = KINDS if path[0] == "methods" else RECIPES
         require_choice(flag, kind, classes)
         try:
@@ -174,7 +177,7 @@ def with_kinds(config: ConfigDict, flags: Mapping[str, str]) -> ConfigDict:
         except TypeError as error:
             raise UserError(f"{flag}={kind} needs a default for each setting: {error}") from error
         parent = functools.reduce(dict.__getitem__, path[:-1], settings)
-        old = parent[path[-1]]
+        old = parent.get(path[-1], {})
         parent[path[-1]] = {"kind": kind, **{k: old.get(k, v) for k, v in defaults.items()}}
     return _ordered(settings)
 

@@ -95,10 +95,14 @@ def test_ranpacs_sessions_equal_one_ridge_regression_on_all_images(balance):
 
 
 @pytest.mark.parametrize("method", [FeCAM(), RanPAC(width=64)], ids=["fecam", "ranpac"])
-def test_a_model_of_either_is_saved_grows_and_forgets(method, tmp_path):
+def test_a_model_of_either_is_saved_and_grows_and_only_fecam_forgets(method, tmp_path):
     centres = 3 * np.eye(8)[:4]
     images = {f"c{i}": x + 0.2 * RNG.normal(size=(9, 8)) for i, x in enumerate(centres)}
     fscil.save(fscil.fit({name: images[name] for name in ("c0", "c1")}, method=method), tmp_path)
     model = fscil.add(fscil.load(tmp_path), {name: images[name] for name in ("c2", "c3")})
     assert [answer.label for answer in fscil.predict(model, centres)] == list(images)
-    assert fscil.predict(fscil.remove(model, "c0"), centres)[0].label != "c0"
+    if isinstance(method, RanPAC):
+        with pytest.raises(fscil.UserError, match="RanPAC cannot remove a class"):
+            fscil.remove(model, "c0")
+    else:
+        assert fscil.predict(fscil.remove(model, "c0"), centres)[0].label != "c0"

@@ -19,7 +19,7 @@ from fscil_jax.data import images
 from fscil_jax.data.sources import SOURCES
 from fscil_jax.methods import KINDS
 from fscil_jax.models.networks import NETWORKS
-from fscil_jax.storage import workdir
+from fscil_jax.storage import runs
 from fscil_jax.training import RECIPES, supervised
 
 pytestmark = pytest.mark.slow
@@ -184,8 +184,7 @@ def test_added_classes_stay_until_the_code_changes_and_then_move(original, folde
     launch(folder, edited(("=+state.weights", "=-state.weights")))
     (moved,) = folder.glob("earlier/*/model")
     assert (
-        workdir.finished(moved.parent).results["methods"]
-        == workdir.finished(original).results["methods"]
+        runs.finished(moved.parent).results["methods"] == runs.finished(original).results["methods"]
     )
     assert [fscil.load(m).classes[-1] for m in (moved, folder / "model")] == ["x", "class 11"]
 

@@ -295,3 +295,13 @@ def test_compare_loads_neither_jax_nor_matplotlib(tmp_path):
     )
     command = [sys.executable, "-c", code, "compare", write(tmp_path / "a", PLAIN)]
     subprocess.run(command, check=True, capture_output=True)
+
+
+def test_a_file_of_features_for_each_seed_makes_one_row(tmp_path):
+    def run(seed):
+        settings = {"encoders.main.features": "f{seed}.npz", "seed": seed}
+        file = made_up.FEATURES | {"features": f"f{seed}.npz", "sha256": str(seed) * 64}
+        methods = {"prototype": made_up.ending(50 + 2 * seed, 50)}
+        return runs.finished(made_up.write(tmp_path / str(seed), methods, settings, encoder=file))
+
+    assert "52.00 ± 2.00" in compare.render(map(run, range(3)), "markdown")

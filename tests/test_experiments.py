@@ -109,10 +109,12 @@ def test_every_recipe_runs_a_few_steps_on_a_small_network(name, tmp_path_factory
         method = replace(method, view=method.view.replace("centre", "stage1"))  # A ViT's layer.
         return replace(method, steps=2, depth=1) if isinstance(method, Generative) else method
 
+    # ALICE and CLOSER, which are further recipes, run in test_losses.py.
+    encoders = {k: e for k, e in experiment.encoders.items() if k not in experiment.recipes}
     small = replace(
         experiment,
         data=DataSettings("toy", 8, 2, 3, shuffle_classes=experiment.data.shuffle_classes),
-        encoders={k: replace(e, network="tiny", resize=0) for k, e in experiment.encoders.items()},
+        encoders={k: replace(e, network="tiny", resize=0) for k, e in encoders.items()},
         train=replace(experiment.train, epochs=2),
         meta=replace(experiment.meta, episodes=2),
         methods={k: short(experiment.methods[k]) for k in ("prototype", experiment.method)},

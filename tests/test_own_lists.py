@@ -99,6 +99,8 @@ def test_a_few_shot_base_session_changes_only_the_base_images(count, seed, valid
 def test_a_base_class_with_too_few_images_is_refused():
     with pytest.raises(UserError, match="has 16 training images but needs 17"):
         split(DATA, replace(toy.EXPERIMENT.data, base_shots=17))
+    with pytest.raises(UserError, match="base_images must be 0, or at least base_shots"):
+        DataSettings(base_shots=5, base_images=2)
 
 
 @pytest.mark.slow

@@ -79,7 +79,7 @@ def test_an_encoders_start_is_named_truly(encoder, start, papers):
 
 def test_own_lists_and_a_few_shot_base_session_are_named():
     split = made_up.SPLIT | {"shots_from": "lists"}
-    assert "non-standard split, listed in my/lists," in summary.split_line(
+    assert "non-standard split, from own lists," in summary.split_line(
         split | {"lists": "my/lists"}
     )
     line = summary.split_line(split | {"base_shots": 5})

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from fscil_jax import cli, runner
 from fscil_jax.cli import grid, settings
 from fscil_jax.errors import UserError
+from fscil_jax.methods import FeCAM
 from fscil_jax.training import Closer
 
 TOY = f"--config={toy.__file__}"
@@ -48,6 +49,11 @@ def test_a_kind_brings_its_own_settings_and_keeps_the_shared_ones():
     assert found[2].experiment.train == Closer(**shared, closeness=2.0)
 
 
+def test_a_kind_under_a_new_name_adds_a_method():
+    (point,) = points(methods__far__kind="fecam", methods__far__shrinkage="9")
+    assert point.experiment.methods == {**toy.EXPERIMENT.methods, "far": FeCAM(shrinkage=9.0)}
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -58,6 +64,10 @@ def test_a_kind_brings_its_own_settings_and_keeps_the_shared_ones():
         ({"train__epochs": "1,0"}, "epochs=0: config.train.epochs must be at least 1"),
         ({"train__kind": "supervised,clser"}, "config.train.kind must be one of"),
         ({"seed": "0," * 200 + "1", "draws": "0," * 200 + "1"}, "40401 runs"),
+        (
+            {"encoders__main__features": "f.npz", "train__epochs": "1,2"},
+            "epochs would change nothing",
+        ),
     ],
 )
 def test_a_bad_grid_is_refused(overrides, message):
@@ -85,18 +95,20 @@ def test_runs_share_stages_resume_and_outlive_one_that_diverges(tmp_path, capsys
         out, err = capsys.readouterr()
         return status, list(csv.DictReader(out.splitlines())), err
 
-    status, rows, err = sweep("methods.biag.sharpness=3,9")
+    status, rows, err = sweep("methods.biag.sharpness=9,3")
     assert (status, len(rows)) == (0, 4)
+    assert cli.main(["compare", str(tmp_path), "--format=csv"]) == 0
+    assert list(csv.DictReader(capsys.readouterr().out.splitlines())) == rows
     assert all("validation protocol" in row["Protocol"] for row in rows)
     assert len(list(tmp_path.glob("**/supervised-*"))) == 1
     assert err.count("main-supervised: reusing") == err.count("prototype: reusing") == 1
-    first, second = sorted(tmp_path.glob("sharpness=*"))
+    first, second = sorted(tmp_path.glob("?-sharpness=*"))
 
-    status, again, err = sweep("train.learning_rate=1e30,0.05", "methods.biag.sharpness=9")
+    status, again, err = sweep("train.learning_rate=1e30,0.05", "methods.biag.sharpness=3")
     assert (status, [row["Last"] for row in again]) == (1, [row["Last"] for row in rows[2:]])
     assert "learning_rate=1e30 failed: main-supervised diverged" in err
     assert "biag-training: reusing" in err
     assert len(list(tmp_path.glob("*/results.json"))) == 2  # It found the folder that it had.
-    assert json.loads((second / "config.json").read_text())["methods"]["biag"]["sharpness"] == 9
+    assert json.loads((second / "config.json").read_text())["methods"]["biag"]["sharpness"] == 3
     assert cli.main(["analyse", "neighbours", str(first)]) == 0
     assert cli.main(["run", TOY, f"--workdir={tmp_path}"]) == 1

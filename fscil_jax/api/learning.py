@@ -117,6 +117,11 @@ def remove(model: Model, *names: str) -> Model:
     require_model(model)
     rows = {row_of(model, name) for name in names}
     require(len(rows) < len(model.classes), "a model must keep at least one class")
+    require(
+        model.method.can_forget,
+        f"{type(model.method).__name__} cannot remove a class, since all its weights depend on "
+        "every image; fit a new model without that class",
+    )
     return attention.kept_before_changing(model, rows)._replace(
         state=table.forget(model.state, jnp.array(sorted(rows), int)),
         names=tuple("" if row in rows else name for row, name in enumerate(model.names)),

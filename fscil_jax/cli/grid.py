@@ -41,6 +41,12 @@ def points(request: settings.Request) -> list[Point]:
             raise UserError(f"{label}: {error}" if label else str(error)) from error
         found.setdefault(fingerprint(experiment.to_dict()), Point(label or "run", experiment))
     settings.require_known(grid, known)
+    if not any(point.experiment.networks for point in found.values()):
+        for name in varied:
+            require(
+                not re.match(r"config\.(train|meta|recipes)\.", name),
+                f"{name} would change nothing, since a file of features stands in for the encoder",
+            )
     return list(found.values())
 
 

@@ -39,7 +39,10 @@ def shipped() -> dict[str, str]:
 def parse(values: flags.FlagValues, arguments: list[str]) -> Request:
     """Parses the command's own flags, which `values` defines, and returns the others."""
     names = f"The path of a Python file, or one of {', '.join(shipped())}. Required."
-    example = "Overrides a setting, as in --config.train.epochs=20. docs/settings.md lists them."
+    example = (
+        "Overrides a setting, as in --config.train.epochs=20. docs/settings.md lists them. "
+        "--flagfile=FILE reads flags from a file, one per line."
+    )
     flags.DEFINE_string("config", None, names, flag_values=values)
     flags.DEFINE_string("config.<setting>", None, example, flag_values=values)
     parsing.define_data_dir(values)

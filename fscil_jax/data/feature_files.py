@@ -42,7 +42,7 @@ def load(path: str, dataset: Dataset, split: Protocol) -> Supplied:
 
 def _arrays(path: str) -> dict[str, np.ndarray]:
     file = expanded(path)
-    require(file.is_file(), f"there is no file of features {file}")
+    require(file.is_file(), f"there is no file of features {file.absolute()}")
     try:
         with file.open("rb") as opened, np.lib.npyio.NpzFile(opened) as archive:
             found = ", ".join(archive.files[:5])
@@ -70,6 +70,8 @@ def _matrix(path: str, name: str, arrays: dict[str, np.ndarray], labels: np.ndar
         matrix = array.reshape(len(array), -1).astype(np.float32, copy=False)
     if len(bad := np.flatnonzero(~np.isfinite(matrix).all(1))):
         raise UserError(f"{where} has NaN or infinity in {len(bad)} rows, first in row {bad[0]}")
+    largest = max(matrix.max(), -matrix.min())  # Beyond these, float32 loses sums of squares.
+    require(1e-4 < largest < 1e8, f"{where}'s largest value is {largest:g}; scale it to about 1")
     given = arrays.get(f"{name}_labels", labels).ravel()
     require(
         len(given) == len(labels) and given.dtype.kind in "fiu",
@@ -93,7 +95,7 @@ def _require_order(path: str, by_row: np.ndarray, split: Protocol) -> None:
     require(on_train > chance, f"in {path}, train says nothing of the classes; {_ORDER}")
     require(
         on_test > on_train / 3 or len(split.test.rows) < _FEWEST,
-        f"in {path}, test does not fit the classes that train has; {_ORDER}",
+        f"in {path}, test does not fit the classes that train has; use one encoder, and {_ORDER}",
     )
 
 

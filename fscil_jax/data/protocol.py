@@ -37,6 +37,10 @@ class DataSettings:
         require_range(self, "validation_classes", "validation_images", low=0.01, high=0.99)
         require(self.pool == 0 or self.pool >= self.shots, "pool must be 0, or at least shots")
         require(
+            not 0 < self.base_images < self.base_shots,
+            "base_images must be 0, or at least base_shots",
+        )
+        require(
             not (self.lists and self.shuffle_classes),
             "lists fix the order of classes, so shuffle_classes must be false",
         )

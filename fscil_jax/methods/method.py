@@ -69,6 +69,7 @@ class Method(abc.ABC):
     view: str = "last"  # "<encoder>/<view>", or a view of the first encoder.
     # Whether `attention` reads the other classes only from `state.shared`, which never changes.
     attends_to_shared: ClassVar[bool] = False
+    can_forget: ClassVar[bool] = True  # False if `add` leaves a class's images in other rows.
 
     @property
     def views(self) -> PyTree[str]:

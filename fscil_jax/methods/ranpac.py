@@ -25,6 +25,7 @@ class RanPAC(Method):
     width: int = 2000  # How many random features there are.
     ridge: float = 5.0  # λ, as a multiple of the mean of the base session's diagonal of H'H.
     balance: float = 1.0  # 0 weighs all images alike, as the paper does, and 1 all classes.
+    can_forget = False
 
     def __post_init__(self) -> None:
         require_range(self, "width", low=1, high=30_000)

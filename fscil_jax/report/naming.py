@@ -6,6 +6,8 @@ from typing import Any
 
 from etils import epath
 
+from fscil_jax.storage import runs
+
 LONGEST = 60  # Characters of a name that is made of settings.
 
 
@@ -39,6 +41,8 @@ def names(
     The names also hold the settings that differ `across_tables`, if they are short enough.
     """
     by_folder = _folder_names(folders)
+    if len(folders) == 1 and (sweep := runs.home(folders[0][0])) != folders[0][0]:
+        by_folder = [sweep.name]
     for keys in (across_tables, differing(settings)):
         found = [", ".join(f"{k}={v}" for k, v in one.items() if k in keys) for one in settings]
         if all(0 < len(name) <= LONGEST for name in found):

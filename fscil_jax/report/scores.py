@@ -66,17 +66,22 @@ def have_same_scores(one: Run, other: Run) -> bool:
 def _read(run: Finished) -> Run:
     results, split = run.results, run.results["split"]
     settings = {key: value for key, value in run.settings.items() if key != "seed"}
-    # Of the two caps, only the pool's size matters to the draws.
-    data = settings.get("data", {}) | {"base_images": None, "pool": None}
+    # Of the two caps, only the pool's size matters to the draws. The hash covers the lists.
+    data = settings.get("data", {}) | {"base_images": None, "pool": None, "lists": None}
     (classes,) = {
         tuple(int(session["classes"]) for session in method["sessions"])
         for method in results["methods"].values()
     }
+    # A file of features for each seed is still one experiment.
+    has_own_file = [
+        n for n, e in settings.get("encoders", {}).items() if "{seed}" in e.get("features", "")
+    ]
+    encoders = {name: e for name, e in results["encoders"].items() if name not in has_own_file}
     return Run(
         path=run.path,
         seed=int(run.settings["seed"]),
         settings=naming.flattened(settings),
-        experiment=fingerprint(settings, run.data_sha256, results["encoders"]),
+        experiment=fingerprint(settings, run.data_sha256, encoders),
         split=split | {"overlap": int(split.get("overlap", 0))},
         protocol=summary.split_line(split),
         start=starts.of_run(results),

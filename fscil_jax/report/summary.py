@@ -19,8 +19,8 @@ def split_line(split: dict[str, Any]) -> str:
         kind = "non-standard split"
     elif split.get("shots_from") == "lists" and not split["standard"]:
         kind = "non-standard split, listed by the source"
-    if lists := split.get("lists"):
-        kind += f", listed in {printable(lists)}"
+    if split.get("lists"):
+        kind += ", from own lists"
     if shots := split.get("base_shots"):
         kind += f", few-shot base session of {shots} image{'s' * (shots > 1)} per class"
     line = f"{printable(split['data'])}, {kind}, sha256 {split['sha256'][:16]}"

@@ -16,7 +16,7 @@ from fscil_jax.config import Experiment
 from fscil_jax.errors import require
 from fscil_jax.hardware import hosts
 from fscil_jax.hashing import fingerprint
-from fscil_jax.methods import method_to_dict
+from fscil_jax.methods import KINDS, method_to_dict
 from fscil_jax.methods.table import State
 from fscil_jax.model import Model
 from fscil_jax.paths import PathLike, as_path
@@ -24,7 +24,7 @@ from fscil_jax.report import page
 from fscil_jax.runner import reading, results, saving, stages
 from fscil_jax.runner.cache import Cache
 from fscil_jax.runner.stages import Embedded, Encoders, Run
-from fscil_jax.storage import containers, journal, pretrained, workdir
+from fscil_jax.storage import containers, journal, pretrained, runs, workdir
 
 
 def run(
@@ -36,7 +36,7 @@ def run(
 ) -> dict[str, Any]:
     """Runs the stages that `path` lacks, or all if `fresh`. Returns what `results.json` holds."""
     folder = as_path(path)
-    cache = Cache(workdir.home(folder) / "checkpoints", fresh)
+    cache = Cache(runs.home(folder) / "checkpoints", fresh)
     return run_with(cache, experiment, folder, data_dir, tensorboard)
 
 
@@ -50,11 +50,7 @@ def run_with(
     """Does what `run` does, with a cache that the runs of one launch may share."""
     measured = progress.Meter()
     _require_weights_elsewhere(experiment, folder)
-    staged = {stage for settings in experiment.encoders.values() for stage in settings.stages}
-    for name in sorted(experiment.recipes.keys() - staged):
-        progress.log.warning(
-            "config.recipes.%s is in no encoder's stages, so it does not run", name
-        )
+    _warn_of_slips(experiment)
     if tensorboard:
         journal.require_tensorboard()
     with measured("total"):
@@ -80,6 +76,17 @@ def run_with(
         }
         hosts.once(lambda: _write(this, folder, model, embedded, outcome))
     return outcome
+
+
+def _warn_of_slips(experiment: Experiment) -> None:
+    warn = progress.log.warning
+    staged = {stage for settings in experiment.encoders.values() for stage in settings.stages}
+    for name in sorted(experiment.recipes.keys() - staged):
+        warn("config.recipes.%s is in no encoder's stages, so it does not run", name)
+    for name, method in experiment.methods.items():
+        if name in KINDS and (kind := method_to_dict(method)["kind"]) != name:
+            advice = f"--config.methods.{kind}.kind={kind} would add it under its own name"
+            warn("the results that are named %s are those of %s; %s", name, kind, advice)
 
 
 def _describe_encoder(run: Run, encoders: Encoders, name: str) -> dict[str, Any]:

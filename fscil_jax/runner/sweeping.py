@@ -65,5 +65,7 @@ def _check(points: Sequence[Point], data_dir: pathlib.Path) -> None:
 def _folder_of(sweep: epath.Path, name: str, experiment: Experiment) -> epath.Path:
     """A run is found by its settings, so a sweep with more values keeps the runs that it has."""
     key = "-" + fingerprint(experiment.to_dict())[:8]
-    new = sweep / (re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", name)[:100] + key)
-    return next((path for path in sorted(sweep.iterdir()) if path.name.endswith(key)), new)
+    held = sorted(path for path in sweep.iterdir() if re.match(r"\d+-", path.name))
+    # The number keeps the runs in order for `compare`, whose baseline is the first.
+    new = sweep / f"{len(held) + 1}-{re.sub(r'[^A-Za-z0-9_.,=+-]+', '_', name)[:100]}{key}"
+    return next((path for path in held if path.name.endswith(key)), new)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from fscil_jax.errors import UserError, printable, require
 from fscil_jax.paths import PathLike, as_path
 
 MARKER = "data_sha256"  # The key of config.json that is not a setting.
+SWEEP = ".sweep"  # Marks a folder whose runs share its checkpoints and its lock.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,12 @@ def finished(folder: PathLike) -> Finished:
 def damaged(path: epath.Path) -> UserError:
     """Returns the error for a run whose files cannot be understood."""
     return UserError(f"config.json or results.json in {path} is damaged")
+
+
+def home(path: epath.Path) -> epath.Path:
+    """Returns the folder with a run's checkpoints and lock: its sweep's, or else its own."""
+    parent = as_path(os.path.realpath(path)).parent
+    return parent if (parent / SWEEP).exists() else path
 
 
 def folders_of_runs(folder: PathLike) -> list[epath.Path]:

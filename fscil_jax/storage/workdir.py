@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -15,14 +14,10 @@ from fscil_jax import progress
 from fscil_jax.errors import UserError, printable, require
 from fscil_jax.hardware import hosts
 from fscil_jax.hashing import fingerprint
-from fscil_jax.paths import as_path
-from fscil_jax.storage import locks
-from fscil_jax.storage.runs import MARKER, finished
-from fscil_jax.storage.runs import Finished as Finished
+from fscil_jax.storage import locks, runs
 
 # config.json records which settings made the other outputs, so it leaves last and arrives first.
 _OUTPUTS = ("model", "analyses", "metrics.jsonl", "report.html", "results.json", "config.json")
-_SWEEP = ".sweep"  # Marks a folder whose runs share its checkpoints and its lock.
 
 
 class Busy(UserError):
@@ -44,15 +39,9 @@ def write_json(path: epath.Path, value: Any) -> None:
     write_text(path, text + "\n")
 
 
-def home(path: epath.Path) -> epath.Path:
-    """Returns the folder with a run's checkpoints and lock: its sweep's, or else its own."""
-    parent = as_path(os.path.realpath(path)).parent
-    return parent if (parent / _SWEEP).exists() else path
-
-
 def start_sweep(path: epath.Path) -> None:
     """Makes the folder of a sweep, unless it is one."""
-    if not (path / _SWEEP).exists():
+    if not (path / runs.SWEEP).exists():
         require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
         held = [entry.name for entry in path.iterdir()] if path.exists() else []
         require(
@@ -60,17 +49,17 @@ def start_sweep(path: epath.Path) -> None:
             f"{path} holds other files; a sweep needs a new or an empty --workdir",
         )
         path.mkdir(parents=True, exist_ok=True)
-        (path / _SWEEP).touch()
+        (path / runs.SWEEP).touch()
 
 
 @contextlib.contextmanager
 def locked(path: epath.Path) -> Iterator[None]:
     """Keeps other runs out of the folder, which is made if it is missing."""
     require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
-    require(not (path / _SWEEP).exists(), f"{path} holds a sweep; choose another --workdir")
+    require(not (path / runs.SWEEP).exists(), f"{path} holds a sweep; choose another --workdir")
     _recorded(path)  # Refuse someone else's folder before leaving a lock file in it.
 
-    shared = home(path)
+    shared = runs.home(path)
 
     def take() -> None:
         path.mkdir(parents=True, exist_ok=True)
@@ -87,7 +76,7 @@ def locked(path: epath.Path) -> Iterator[None]:
 
 def switch_to(path: epath.Path, config: dict[str, Any], data_sha256: str) -> None:
     """Moves the outputs of other settings or data to `earlier/<hash>`, and brings these back."""
-    record = {**config, MARKER: data_sha256}
+    record = {**config, runs.MARKER: data_sha256}
 
     def switch() -> None:
         previous = _recorded(path)
@@ -105,7 +94,7 @@ def switch_to(path: epath.Path, config: dict[str, Any], data_sha256: str) -> Non
 def has_other_results(path: epath.Path, methods: dict[str, Any]) -> bool:
     """Returns whether the folder holds a finished run whose accuracies are not these."""
     try:
-        return not _same_accuracies(finished(path).results["methods"], methods)
+        return not _same_accuracies(runs.finished(path).results["methods"], methods)
     except UserError:
         return False
     except (LookupError, TypeError, AttributeError):  # Entries of another shape.
@@ -140,7 +129,7 @@ def _recorded(path: epath.Path) -> dict[str, Any] | None:
         return None
     with contextlib.suppress(FileNotFoundError, ValueError):
         record = json.loads((path / "config.json").read_bytes())
-        if isinstance(record, dict) and MARKER in record:
+        if isinstance(record, dict) and runs.MARKER in record:
             return record
     raise UserError(f"{path / present[0]} does not belong to a run; choose another --workdir")
 

@@ -11,7 +11,7 @@ from fscil_jax.runner.analyses import ablations, cost, geometry, robustness
 from fscil_jax.runner.analyses.study import Study
 from fscil_jax.runner.cache import Cache
 from fscil_jax.runner.stages import Run
-from fscil_jax.storage import workdir
+from fscil_jax.storage import runs, workdir
 from fscil_jax.tables import Table, as_csv
 
 ANALYSES: dict[str, Callable[[Study], list[Table]]] = {
@@ -30,7 +30,7 @@ ANALYSES: dict[str, Callable[[Study], list[Table]]] = {
 def analyse(name: str, folder: PathLike, data_dir: pathlib.Path) -> list[Table]:
     """Returns the analysis's tables, and saves them and any figure in the run's `analyses/`."""
     require_choice("the analysis", name, ANALYSES)
-    finished = workdir.finished(folder)
+    finished = runs.finished(folder)
     experiment = config.from_dict(finished.settings)
     data = reading.read_data(experiment, data_dir)
     require(data.sha256 == finished.data_sha256, f"the data has changed since {folder} was run")
@@ -38,7 +38,7 @@ def analyse(name: str, folder: PathLike, data_dir: pathlib.Path) -> list[Table]:
         is_same = finished.results["encoders"][encoder]["sha256"] == supplied.sha256
         require(is_same, f"{supplied.path} has changed since {folder} was run")
     with workdir.locked(finished.path):
-        cache = Cache(workdir.home(finished.path) / "checkpoints")
+        cache = Cache(runs.home(finished.path) / "checkpoints")
         study = Study(Run(experiment, data, cache, may_train_encoders=False), finished)
         tables = ANALYSES[name](study)
         for number, table in enumerate(tables, start=1):

@@ -10,7 +10,7 @@ from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
 from fscil_jax.report import summary
 from fscil_jax.runner import results, stages
-from fscil_jax.storage import workdir
+from fscil_jax.storage import runs, workdir
 from fscil_jax.tables import Table
 
 M = TypeVar("M")
@@ -21,7 +21,7 @@ class Study:
     """Encoders and features are read from the run's stages when they are first needed."""
 
     run: stages.Run
-    finished: workdir.Finished
+    finished: runs.Finished
 
     def initial_encoder(self, name: str) -> stages.Keyed:
         """Returns an encoder before its training stages."""
