@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
         methods={
             "prototype": Prototype(),
             "imprint": Imprint(),
-            "teen": Teen(),
+            "teen": Teen(shift=0.3),
             "fecam": FeCAM(),
             "ranpac": RanPAC(),
             "biag": BiAG(),

@@ -63,3 +63,6 @@ def write(folder, methods, settings=None, split=None, encoder=SCRATCH, data_sha2
     outcome = {"methods": methods, "split": SPLIT | (split or {}), "encoders": {"main": encoder}}
     workdir.write_json(folder / "results.json", outcome)
     return folder
+
+
+PLAIN = {"prototype": ending(50, 50, 52, 54, 56), "teen": ending(56, 51, 54, 57, 62)}

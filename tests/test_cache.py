@@ -164,7 +164,7 @@ def test_stages_go_with_the_weights_that_they_were_made_from(folder, monkeypatch
     shutil.rmtree(stage)
     chunks = runner.checkpointing.trainer.chunks
 
-    def otherwise(task, label, hardware, state, done):
+    def otherwise(task, label, hardware, state, done, watch):
         return chunks(
             task._replace(inputs=lambda steps: task.inputs(steps + 1)), label, hardware, state
         )

@@ -15,6 +15,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+import toy
 
 from fscil_jax.storage import checkpoints, knowledge_base
 
@@ -114,7 +115,7 @@ def test_five_steps_give_the_same_parameters_on_any_devices(
 def assert_same_run(workdir, unbroken):
     assert results(workdir)["methods"] == results(unbroken)["methods"]
     chex.assert_trees_all_equal(outputs(workdir), outputs(unbroken))
-    assert (workdir / "metrics.jsonl").read_text() == (unbroken / "metrics.jsonl").read_text()
+    assert toy.log_of(workdir) == toy.log_of(unbroken)
 
 
 def test_a_run_killed_at_random_moments_resumes_bit_for_bit(unbroken, tmp_path, kills):

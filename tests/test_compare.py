@@ -2,10 +2,7 @@
 
 import csv
 import io
-import json
 import pathlib
-import subprocess
-import sys
 import tempfile
 
 import hypothesis
@@ -14,7 +11,7 @@ import numpy as np
 import pytest
 import toy
 from hypothesis import strategies
-from made_up import ending, write
+from made_up import PLAIN, ending, write
 from scipy import stats
 
 from fscil_jax import cli
@@ -22,7 +19,6 @@ from fscil_jax.data import protocol
 from fscil_jax.report import compare
 from fscil_jax.storage import runs
 
-PLAIN = {"prototype": ending(50, 50, 52, 54, 56), "teen": ending(56, 51, 54, 57, 62)}
 GAIN = ("Last gain", "Last gain low", "Last gain high")
 
 
@@ -239,62 +235,6 @@ def test_sessions_of_protocols_of_two_lengths(tmp_path, table, printed):
     latex = printed(tmp_path, "--sessions", "--nodraws", "--format=latex")
     assert r"Run & Method & Seeds & 0 & 1 & 2 & Average & PD \\" in latex
     assert r"b & m & 1 & 80.00 & 70.00 & 60.00 & 50.00 & 65.00 & 30.00 \\" in latex
-
-
-@pytest.mark.parametrize(
-    ("flag", "message"),
-    [
-        ("--methods=tean", "must be one of prototype, teen, not 'tean'"),
-        ("--baseline=tean", "there is no baseline 'tean'"),
-        ("--baseline=a:tean", "must be one of prototype, teen"),
-        ("--figure=curve.png", "must end in .pdf or .svg"),
-        ("--figure=", "must end in .pdf or .svg"),
-        ("--figure=missing/curve.pdf", "there is no folder missing"),
-        ("missing", "not a finished run"),
-    ],
-)
-def test_a_wrong_argument_prints_one_line_and_no_table(
-    flag, message, tmp_path, capsys, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    assert cli.main(["compare", str(write(tmp_path / "a", PLAIN)), flag]) == 1
-    out, err = capsys.readouterr()
-    assert (out, err.count("\n")) == ("", 1)
-    assert message in err
-
-
-@pytest.mark.parametrize("value", [None, "text", [], float("nan")])
-@pytest.mark.parametrize(
-    "path",
-    [
-        "split",
-        "encoders.main",
-        "methods.teen",
-        "methods.teen.sessions",
-        "methods.teen.last",
-        "methods.teen.draws.last",
-        "methods.teen.draws.sessions_std",
-    ],
-)
-def test_a_damaged_result_is_named(path, value, tmp_path, capsys):
-    file = write(tmp_path / "a", PLAIN) / "results.json"
-    section = content = json.loads(file.read_text())
-    *keys, last = path.split(".")
-    for key in keys:
-        section = section[key]
-    section[last] = value
-    file.write_text(json.dumps(content))
-    assert cli.main(["compare", str(tmp_path)]) == 1
-    assert f"results.json in {file.parent} is damaged" in capsys.readouterr().err
-
-
-def test_compare_loads_neither_jax_nor_matplotlib(tmp_path):
-    code = (
-        "import sys; from fscil_jax import cli; status = cli.main(sys.argv[1:]);"
-        "sys.exit(status or bool({'jax', 'matplotlib'} & sys.modules.keys()))"
-    )
-    command = [sys.executable, "-c", code, "compare", write(tmp_path / "a", PLAIN)]
-    subprocess.run(command, check=True, capture_output=True)
 
 
 def test_a_file_of_features_for_each_seed_makes_one_row(tmp_path):

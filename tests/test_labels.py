@@ -14,7 +14,7 @@ from fscil_jax.data.dataset import Standard
 from fscil_jax.errors import UserError
 from fscil_jax.report import compare, summary
 from fscil_jax.runner import reading, results
-from fscil_jax.storage.workdir import Finished
+from fscil_jax.storage.runs import Finished
 
 DATA = toy.load()
 TRAIN = [np.flatnonzero((DATA.labels == c) & ~DATA.is_test) for c in range(12)]

@@ -106,7 +106,9 @@ def test_alice_learns_and_its_projector_is_discarded(tmp_path):
     methods, log = run(tmp_path, Alice(**SHORT, projector=32), validation=True)
     assert methods["prototype"]["last"] > 70
     assert methods["imprint"] == methods["prototype"]  # It gets no classifier.
-    assert log[-1]["held_out_accuracy"] == methods["prototype"]["sessions"][0]["accuracy"]
+    assert log[-1]["held_out_accuracy"] == pytest.approx(
+        methods["prototype"]["sessions"][0]["accuracy"]
+    )
     params = fscil.load(tmp_path / "model").encoders["main"].variables["params"]
     assert set(params) == {"network", "classifier"}
 

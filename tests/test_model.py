@@ -88,17 +88,19 @@ def test_fit_installs_no_signal_handler_and_writes_no_file(monkeypatch):
     assert (model.classes, calls) == (("red", "blue"), [])
 
 
-def test_a_200_megapixel_photo_is_read_and_pillows_limit_stays():
+def test_a_200_megapixel_photo_is_read_and_pillows_limit_stays(tmp_path):
     program = """
-import io
+import io, pathlib, sys
 from PIL import Image
 limit, file = Image.MAX_IMAGE_PIXELS, io.BytesIO()
 Image.new("L", (16320, 12240), 90).save(file, "JPEG")
 from fscil_jax.data import pictures
 assert pictures.decode(file.getvalue()).getpixel((0, 0)) == (90, 90, 90)
+pathlib.Path(sys.argv[1]).write_bytes(file.getvalue())
+assert pictures.opens(sys.argv[1])
 assert Image.MAX_IMAGE_PIXELS == limit
 """
-    subprocess.run([sys.executable, "-W", "error", "-c", program], check=True)
+    subprocess.run([sys.executable, "-W", "error", "-c", program, tmp_path / "photo"], check=True)
 
 
 def test_a_model_of_format_2_without_a_networks_configuration_opens():

@@ -35,7 +35,7 @@ def error_of(content, expected=CLEAN):
         (CLEAN.convert("CMYK"), "JPEG", CLEAN, 2.5),
         (CLEAN.convert("CMYK"), "TIFF", CLEAN, 0),
         (CLEAN.convert("RGBA"), "PNG", CLEAN, 0),
-        (CLEAN.quantize(), "PNG", CLEAN, 2.5),
+        (CLEAN.quantize(), "PNG", CLEAN.quantize(), 0),
         (GREY, "JPEG", GREY, 1),
         (GREY.convert("LA"), "PNG", GREY, 0),
         (GREY.convert("1"), "PNG", GREY.convert("1"), 0),

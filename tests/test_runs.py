@@ -132,7 +132,7 @@ def test_a_resumed_run_equals_an_unbroken_one(original, tmp_path, monkeypatch):
     assert run(tmp_path)["methods"] == original[1]["methods"]
     assert saved[:3] == [32, 64, 96]
     chex.assert_trees_all_equal(weights(tmp_path), weights(original[0]))
-    assert (tmp_path / "metrics.jsonl").read_text() == (original[0] / "metrics.jsonl").read_text()
+    assert toy.log_of(tmp_path) == toy.log_of(original[0])
 
 
 @pytest.mark.parametrize("steps", [1, 60, 67])

@@ -32,7 +32,7 @@ def listed(data_dir, name):
 
 @pytest.mark.slow
 def test_cub_has_the_standard_split(birds):
-    dataset, protocol, digests = reading.read_data(Experiment(data=CUB), birds)
+    dataset, protocol, digests, _ = reading.read_data(Experiment(data=CUB), birds)
     assert (protocol.standard, protocol.sessions, len(protocol.base.rows)) == (True, 10, 3000)
     assert ((protocol.test.labels < 100).sum(), len(protocol.test.rows)) == (2864, 5794)
     assert shots_of(dataset, protocol) == listed(birds, "cub200")

@@ -4,6 +4,7 @@ import csv
 import json
 import pathlib
 
+import numpy as np
 import pytest
 import toy
 from hypothesis import given
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 from fscil_jax import cli, runner
 from fscil_jax.cli import grid, settings
 from fscil_jax.errors import UserError
-from fscil_jax.methods import FeCAM
+from fscil_jax.methods import FeCAM, table
+from fscil_jax.metrics import Accuracies
 from fscil_jax.training import Closer
 
 TOY = f"--config={toy.__file__}"
@@ -83,6 +85,27 @@ def test_bad_data_in_a_later_run_or_a_used_folder_stops_it_before_any_training(t
     first, second = capsys.readouterr().err.splitlines()
     assert "ways=3: config.data.ways=3 does not divide" in first
     assert "holds other files" in second
+
+
+@pytest.mark.parametrize("change", ["data.seed=0,1", "encoders.main.size=16,24"])
+def test_sessions_are_not_shared_between_other_shots_or_features(change, tmp_path, monkeypatch):
+    evaluated = []
+
+    def evaluate(run, method, base, embedded):
+        evaluated.append(method)
+        return table.grow(base, 12), Accuracies(*np.full((5, 4, 3), 50.0))
+
+    def embed(run, name, keyed):
+        split, size = run.data.split, keyed.encoder.module.preprocessing.size
+        parts = {part: getattr(split, part).labels for part in ("base", "pool", "test")}
+        return {part: {"last": size * np.eye(12, dtype="f")[x]} for part, x in parts.items()}
+
+    monkeypatch.setattr(runner.stages, "evaluate", evaluate)
+    monkeypatch.setattr(runner.stages, "embed", embed)
+    monkeypatch.setattr(runner.page, "render", lambda *arguments: "")
+    flags = [change, "encoders.main.stages=()", "methods.biag.kind=teen", "data.validation=false"]
+    assert cli.main(["sweep", TOY, f"--workdir={tmp_path}", *(f"--config.{f}" for f in flags)]) == 0
+    assert len(evaluated) == 4
 
 
 @pytest.mark.slow

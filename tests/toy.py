@@ -9,6 +9,7 @@ from fscil_jax.data.protocol import DataSettings
 from fscil_jax.methods import BiAG, Prototype
 from fscil_jax.models.encoder import EncoderSettings
 from fscil_jax.models.preprocessing import Preprocessing
+from fscil_jax.storage import journal
 from fscil_jax.training.supervised import Recipe
 
 
@@ -38,3 +39,8 @@ EXPERIMENT = Experiment(
 
 def get_config():
     return EXPERIMENT.to_config()
+
+
+def log_of(folder):
+    """Returns a run's log without its clock readings."""
+    return [row | {"images_per_second": None} for row in journal.read(folder)]

@@ -28,6 +28,7 @@ HUGE = 2**26  # A PNG or TIFF with more pixels is decoded at a reduced size.
 _LARGE = 1024  # So is a JPEG whose short side has this many.
 _PNG, _JPEG, _JPEG_END = b"\x89PNG", b"\xff\xd8\xff", b"\xff\xd9"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_OVER_PILLOWS_LIMIT = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
 pillow_heif.register_heif_opener()
 
@@ -50,8 +51,9 @@ def read(content: bytes, least: int) -> Stored:
             if min(image.size) >= _LARGE:
                 image.draft(None, (least, least))
             return from_pillow(image)
-    except OSError:
-        # Some cameras leave out a JPEG's end marker. libvips warns if pixels are missing too.
+    except (OSError, *_OVER_PILLOWS_LIMIT):
+        # Some cameras leave out a JPEG's end marker, and some pass Pillow's limit on its size.
+        # libvips warns if pixels are missing.
         is_jpeg = content.startswith(_JPEG)
         if is_jpeg and (stored := _with_libvips(content + _JPEG_END, least, "warning")):
             return stored
@@ -72,12 +74,15 @@ def format_of(path: PathLike) -> str | None:
     with contextlib.suppress(Exception), pathlib.Path(path).open("rb") as file:
         if (start := file.read(4)).startswith((_PNG, *_TIFF)):
             return "PNG" if start == _PNG else "TIFF"
-        return open_header(file).format
+        try:
+            return open_header(file).format
+        except _OVER_PILLOWS_LIMIT:
+            return "JPEG" if start.startswith(_JPEG) else None
     return None
 
 
 def open_header(file: BinaryIO, formats: Sequence[str] = FORMATS) -> Image.Image:
-    """Returns what `Image.open` does, but also for a 200-megapixel photo.
+    """Returns what `Image.open` does, but for most formats also at 200 megapixels.
 
     `Image.open` refuses those unless its limit is raised, and that limit is the whole program's.
     """

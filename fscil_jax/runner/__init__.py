@@ -15,7 +15,6 @@ from fscil_jax import hardware, metrics, progress
 from fscil_jax.config import Experiment
 from fscil_jax.errors import require
 from fscil_jax.hardware import hosts
-from fscil_jax.hashing import fingerprint
 from fscil_jax.methods import KINDS, method_to_dict
 from fscil_jax.methods.table import State
 from fscil_jax.model import Model
@@ -116,9 +115,8 @@ def _run_methods(
             base = stages.fit(run, name, method, encoders, embedded)
         if name == experiment.method:
             containers.to_plain(base)  # Raises now, and not at the end, if it cannot be saved.
-        read = stages.sources_of(run, method, encoders), run.data.sha256
-        key = fingerprint(method_to_dict(method), read, experiment.seed, experiment.draws)
         with measured("sessions"):
+            key = stages.sessions_key(run, method, encoders, embedded)
             if key in run.cache.evaluated and name != experiment.method:
                 progress.log.warning("%s: reusing the sessions of the same method", name)
             else:

@@ -153,7 +153,7 @@ def embed_all(run: Run, encoders: Encoders) -> Embedded:
     return {n: embed(run, n, encoders[n]) if n in encoders else from_file(n) for n in names}
 
 
-def sources_of(run: Run, method: Method, encoders: Encoders) -> list[tuple[str, list[str]]]:
+def _sources_of(run: Run, method: Method, encoders: Encoders) -> list[tuple[str, list[str]]]:
     """Returns the views that a method reads, by their encoders' keys and not by their names."""
     keys = {name: keyed.key for name, keyed in encoders.items()}
     keys |= {name: supplied.sha256 for name, supplied in run.data.supplied.items()}
@@ -172,7 +172,7 @@ def fit(run: Run, name: str, method: Method, encoders: Encoders, embedded: Embed
     values = base.features, base.classifier
     read_views = jax.tree.leaves(method.views)
     settings = {k: v for k, v in dataclasses.asdict(method).items() if v not in read_views}
-    keys: list[Any] = sources_of(run, method, encoders)
+    keys: list[Any] = _sources_of(run, method, encoders)
 
     def step(values: PyTree, train: Train) -> State:
         features, classifier = values
@@ -187,6 +187,15 @@ def fit(run: Run, name: str, method: Method, encoders: Encoders, embedded: Embed
         return checkpointing.train(task, folder, f"{name}-training", Hardware(), run.log)
 
     return step(values, train)
+
+
+def sessions_key(run: Run, method: Method, encoders: Encoders, embedded: Embedded) -> str:
+    """Returns a hash of all that a method's accuracies depend on, apart from the code."""
+    experiment, sources = run.experiment, _sources_of(run, method, encoders)
+    # An encoder's key leaves out how it embeds, such as its input's size. Its features show that.
+    features, shots = read(method, embedded, "pool"), (experiment.seed, experiment.draws)
+    settings = methods.method_to_dict(method), experiment.data, shots
+    return fingerprint(settings, run.data.sha256, sources, features)
 
 
 def evaluate(run: Run, method: Method, base: State, embedded: Embedded) -> tuple[State, Accuracies]:
