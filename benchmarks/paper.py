@@ -19,6 +19,7 @@ from PIL import Image
 from fscil_jax import tables
 from fscil_jax.data import sources
 
+WIDTHS = (64, 512, 768, 2048)
 Timed = tuple[str, float]
 
 
@@ -34,17 +35,13 @@ def seconds(folder: pathlib.Path, command: str) -> float:
 def feature_files(folder: pathlib.Path) -> Iterator[Timed]:
     """The features are noise around a random centre for each class."""
     dataset, rng = sources.load("cifar100", folder / "data"), np.random.default_rng(0)
-    for width, experiments in {
-        64: ("biag", "baselines"),
-        512: ("biag", "baselines"),
-        2048: ("losses",),
-    }.items():
+    for width in WIDTHS:
         noise = rng.standard_normal((len(dataset.labels), width), np.float32)
         rows = rng.standard_normal((100, width), np.float32)[dataset.labels] + width**0.25 * noise
         np.savez(folder / f"{width}.npz", train=rows[~dataset.is_test], test=rows[dataset.is_test])
-        for name in experiments:
+        for name in ("biag", "baselines") if width <= 512 else ("biag",):
             command = f"run --config=cifar_{name} --config.encoders.main.features={width}.npz"
-            command += f" --config.data.validation=false --data_dir=data --workdir={name}{width}"
+            command += f" --data_dir=data --workdir={name}{width}"
             yield f"cifar_{name} on features of width {width}", seconds(folder, command)
 
 

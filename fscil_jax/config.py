@@ -29,6 +29,7 @@ from fscil_jax.training import RECIPES, BaseRecipe, MetaRecipe, Recipe
 
 # Two training stages have their recipe in a field of `Experiment`, and the others in `recipes`.
 _FIELDS = {"supervised": "train", "meta": "meta"}
+_METHODS_KIND = re.compile(r"config\.methods\.\w+\.kind")
 T = TypeVar("T")
 
 
@@ -159,17 +160,25 @@ def flag_names(config: Any, prefix: str = "config") -> list[str]:
     return [name for key, value in config.items() for name in flag_names(value, f"{prefix}.{key}")]
 
 
+def leaves_out(flag: str, value: str) -> bool:
+    """Returns whether a flag removes a method."""
+    return bool(_METHODS_KIND.fullmatch(flag)) and value == "none"
+
+
 def with_kinds(config: ConfigDict, flags: Mapping[str, str]) -> ConfigDict:
     """Returns a copy with other classes of recipes or methods, where `flags` set a `kind`.
 
     Settings that both classes have keep their values, and the new class's others have defaults.
-    A method under a new name is added.
+    A method under a new name is added, and one whose kind is "none" is left out.
     """
     settings, known = _plain(config), [n for n in flag_names(config) if n.endswith(".kind")]
     for flag, kind in flags.items():
-        if flag not in known and not re.fullmatch(r"config\.methods\.\w+\.kind", flag):
+        if flag not in known and not _METHODS_KIND.fullmatch(flag):
             continue
         _, *path, _ = flag.split(".")
+        if leaves_out(flag, kind) and flag in known:
+            del settings["methods"][path[-1]]
+            continue
         classes: Mapping[str, Any] = KINDS if path[0] == "methods" else RECIPES
         require_choice(flag, kind, classes)
         try:

@@ -98,7 +98,7 @@ def test_every_encoder_trains_and_embeds_by_shape(name):
             assert jax.eval_shape(task.run, *inputs)[1]["loss"].shape == (2,)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", NAMES)
 def test_every_recipe_runs_a_few_steps_on_a_small_network(name, tmp_path_factory, monkeypatch):
     """The runs share a folder, so the stages that recipes have in common are computed once."""

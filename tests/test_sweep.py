@@ -51,6 +51,14 @@ def test_a_kind_brings_its_own_settings_and_keeps_the_shared_ones():
     assert found[2].experiment.train == Closer(**shared, closeness=2.0)
 
 
+def test_the_kind_none_leaves_a_method_out():
+    found = points(methods__biag__kind="none,teen", method="prototype")
+    assert [list(point.experiment.methods) for point in found] == [
+        ["prototype"],
+        ["prototype", "biag"],
+    ]
+
+
 def test_a_kind_under_a_new_name_adds_a_method():
     (point,) = points(methods__far__kind="fecam", methods__far__shrinkage="9")
     assert point.experiment.methods == {**toy.EXPERIMENT.methods, "far": FeCAM(shrinkage=9.0)}

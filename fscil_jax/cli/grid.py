@@ -32,6 +32,7 @@ def points(request: settings.Request) -> list[Point]:
     for values in itertools.product(*grid.values()):
         given = dict(zip(grid, values, strict=True))
         own = config.flag_names(config.with_kinds(request.config, given))
+        own += [name for name, value in given.items() if config.leaves_out(name, value)]
         known.update(own)
         given = {name: value for name, value in given.items() if name in own}
         label = ",".join(f"{short(name)}={given[name]}" for name in varied if name in given)

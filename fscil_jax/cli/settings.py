@@ -72,6 +72,7 @@ def experiment(settings: "ConfigDict", overrides: Overrides) -> "Experiment":
     from fscil_jax import config
 
     settings, values = config.with_kinds(settings, overrides), flags.FlagValues()
+    overrides = {name: x for name, x in overrides.items() if not config.leaves_out(name, x)}
     require_known(overrides, config.flag_names(settings))
     argv = ["fscil", *(f"--{name}={value}" for name, value in overrides.items())]
     config_flags.DEFINE_config_dict("config", settings, flag_values=values, sys_argv=argv)
