@@ -17,7 +17,7 @@ from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
 from fscil_jax.metrics import Accuracies
 
-_WEIGHTS_AT_ONCE = 2**24  # Bounds the memory that draws take.
+_VALUES_AT_ONCE = 2**24  # Bounds the memory that draws take.
 Shots = Int[Array, "sessions ways shots"]  # Positions in the pool.
 
 
@@ -79,7 +79,10 @@ def run_draws(
             has_nan = has_nan_query | jnp.isnan(weights).any((1, 2), where=is_seen[..., None])
             return jax.vmap(judge)(predict(weights), is_seen, has_nan, seen[1:])
 
-        most = max(1, _WEIGHTS_AT_ONCE // (sessions * start.weights.size))
+        held = (
+            sum(x.size for x in jax.tree.leaves(start.statistics)) + sessions * start.weights.size
+        )
+        most = max(1, _VALUES_AT_ONCE // held)
         last, later = _map_draws(draw, shots, most, functools.partial(jax.lax.map, of_tables))
     else:  # Its state may be large, so its draws take turns.
         last, later = _map_draws(draw, shots, 1, lambda accuracies: accuracies)

@@ -82,7 +82,7 @@ def test_an_edit_of_the_default_score_reaches_the_sessions(base, monkeypatch):
 
 @pytest.mark.parametrize("at_once", [1, 2, 5])
 def test_draws_equal_a_loop_whatever_the_chunk(base, monkeypatch, at_once):
-    monkeypatch.setattr(sessions, "_WEIGHTS_AT_ONCE", at_once * 2 * 10 * 8)
+    monkeypatch.setattr(sessions, "_VALUES_AT_ONCE", at_once * 10 * (1 + 3 * 8))
     state = Teen().fit(KEY, base)
     first, accuracies = sessions.run_draws(Teen(), state, FEATURES, DRAWS)
     states, expected = zip(*(plain_loop(Teen(), state, shots) for shots in DRAWS), strict=True)

@@ -50,11 +50,11 @@ def sweep(
 
 
 def _check(points: Sequence[Point], data_dir: pathlib.Path) -> None:
-    """Raises now what a later run would raise about its data, hours from now."""
+    """Raises now what a later run would raise about its data or network, hours from now."""
     checked = set()
     for name, experiment in points:
         files = [experiment.features_of(encoder) for encoder in experiment.encoders]
-        if (key := fingerprint(experiment.data, files)) not in checked:
+        if (key := fingerprint(experiment.data, dict(experiment.encoders), files)) not in checked:
             checked.add(key)
             try:
                 reading.read_data(experiment, data_dir)
