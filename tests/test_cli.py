@@ -73,6 +73,7 @@ def test_the_data_folder_comes_from_the_environment(tmp_path, monkeypatch, capsy
     assert f"in {tmp_path}" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_run_prints_results_to_stdout_and_progress_to_stderr(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(trainer, "_HOURS", 0)
@@ -159,7 +160,9 @@ def test_quickstart_learns_and_its_methods_differ(tmp_path):
 @pytest.mark.long
 def test_a_short_run_on_real_cifar_learns(tmp_path, real_data):
     flags = [
-        "train.epochs=2",
+        "train.epochs=4",
+        "data.base_images=100",
+        "methods.biag.steps=50",
         "draws=2",
         "data.pool=30",
         "encoders.main.network=tiny",

@@ -135,6 +135,7 @@ def test_a_newer_format_gets_a_clear_error(fscil, tmp_path):
     assert "has format 3; this version reads 1 to 2; upgrade" in fscil("info")[2]
 
 
+@pytest.mark.slow
 def test_a_runs_model_learns_and_keeps_it_when_the_run_is_repeated(fscil, tmp_path):
     photos.write(tmp_path / "new", ["red"])
     runner.run(toy.EXPERIMENT, "run", tmp_path)

@@ -84,6 +84,7 @@ def test_images_are_turned_as_often_and_as_far_as_reported(probability):
     np.testing.assert_allclose(shares, [1 - probability, *[probability / 3] * 3], atol=0.03)
 
 
+@pytest.mark.slow
 def test_training_with_turns_learns_both_the_class_and_its_turn():
     rng, labels = np.random.default_rng(0), np.arange(3).repeat(32)
     shade = np.linspace(40, 200, 16)[:, None, None] + rng.normal(0, 10, (96, 16, 16, 1))
