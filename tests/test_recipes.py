@@ -27,6 +27,7 @@ from fscil_jax.storage import initial
 from fscil_jax.training import RECIPES, BaseRecipe, MetaRecipe, Recipe
 from fscil_jax.training.task import Task, TrainState
 
+pytestmark = pytest.mark.slow
 DATA = toy.load()
 MAIN = toy.EXPERIMENT.encoders["main"]
 TINY = Encoder(MAIN, DATA.preprocessing, 12)
