@@ -1,7 +1,9 @@
 """The rows that have no twin: your own photos, many classes, and data larger than memory."""
 
 import concurrent.futures
+import functools
 import io
+import itertools
 import json
 import multiprocessing
 import os
@@ -14,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -22,8 +25,9 @@ from PIL import Image
 import fscil_jax as fscil
 from benchmarks.worker import host_peak_bytes
 from fscil_jax import embedding, hardware
-from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
-from fscil_jax.models.networks import NETWORKS
+from fscil_jax.api import features
+from fscil_jax.models.encoder import Encoder
+from fscil_jax.storage import pretrained
 
 Rows = Iterator[tuple[str, str]]
 
@@ -33,18 +37,18 @@ def large_photos(folder: pathlib.Path, rounds: int) -> Rows:
     count, photo = 96, _jpeg(4000, 3000, quality=92)
     paths = _copies(photo, folder / "photos", count)
     model, pixels = _default_model(), np.zeros((count, 224, 224, 3), np.uint8)
-    embed = embedding.embedder(model.encoders["main"], hardware.detect())
-    alone, whole = _seconds(rounds, lambda: embed(pixels), lambda: fscil.predict(model, paths))
+    read = features.read_by(model.method, model.encoders).values()
+    embedders = [embedding.embedder(encoder, hardware.detect()) for encoder in read]
+    alone, whole = _seconds(
+        rounds, lambda: [embed(pixels) for embed in embedders], lambda: fscil.predict(model, paths)
+    )
     yield (
         f"`predict`, 12-megapixel JPEGs of {len(photo) / 1e6:.1f} MB",
         f"{count / whole:.1f} images/s, {alone / whole:.0%} of the encoder's own speed",
     )
 
     fscil.save(model, folder / "model")
-    environment = {k: v for k, v in os.environ.items() if k != "JAX_ENABLE_COMPILATION_CACHE"}
-    command = [sys.executable, "-m", "fscil_jax", "predict", paths[0], f"--model={folder}/model"]
-    options: dict[str, Any] = {"env": environment, "check": True, "capture_output": True}
-    (seconds,) = _seconds(rounds, lambda: subprocess.run(command, **options))
+    (seconds,) = _seconds(rounds, lambda: _cold("predict", paths[0], f"--model={folder}/model"))
     yield "`fscil predict`, one such photo, a new process", f"{seconds:.1f} s"
 
 
@@ -52,9 +56,25 @@ def many_classes(folder: pathlib.Path, rounds: int) -> Rows:
     for classes in (1_000, 10_000):
         add, predict, save, size, peak = _apart(_many_classes, folder, classes, rounds)
         yield (
-            f"{classes:,} classes of 1,920 features",
+            f"{classes:,} classes of 1,920 features, as sums",
             f"`add` of 5 classes {add:.3f} s, `predict` of 1,000 vectors {predict:.2f} s, "
             f"`save` {save:.2f} s; state {size / 1e6:.0f} MB, peak {peak / 1e9:.2f} GB",
+        )
+
+
+def many_vectors(folder: pathlib.Path, rounds: int) -> Rows:
+    for classes, each in ((100, 50), (1_000, 100), (10_000, 10)):
+        library, command, written = _apart(_adding, folder / str(classes), classes, each, rounds)
+        yield (
+            f"`add` of one class to {classes:,} classes of {each} vectors",
+            f"{library:.1f} s with `update`, {command:.1f} s in a new process; "
+            f"{written} vectors written",
+        )
+    for keep in ("vectors", "sums"):
+        costs = [_apart(_fitting, classes, keep) for classes in (10_000, 20_000)]
+        yield (
+            f"`fit` of 10,000 and 20,000 classes of 2 vectors, keeping {keep}",
+            "; ".join(f"{seconds:.1f} s, peak {peak / 1e9:.2f} GB" for seconds, peak in costs),
         )
 
 
@@ -76,7 +96,7 @@ def many_photos(folder: pathlib.Path, rounds: int) -> Rows:
         yield f"`fscil predict`, {count:,} JPEGs", _apart(_command, *naming)
 
 
-CASES = {case.__name__: case for case in (large_photos, many_classes, many_photos)}
+CASES = {case.__name__: case for case in (large_photos, many_classes, many_vectors, many_photos)}
 
 
 def measure(name: str, rounds: int) -> list[tuple[str, str]]:
@@ -87,7 +107,7 @@ def measure(name: str, rounds: int) -> list[tuple[str, str]]:
 def _many_classes(folder: pathlib.Path, classes: int, rounds: int) -> tuple[float, ...]:
     vectors = np.random.default_rng(0).standard_normal((classes + 5, 1920), np.float32)
     named = [(str(i), np.stack([row, row + 1])) for i, row in enumerate(vectors)]
-    model = fscil.add(fscil.fit(dict(named[:100])), dict(named[100:classes]))
+    model = fscil.add(fscil.fit(dict(named[:100]), keep="sums"), dict(named[100:classes]))
     saves = (folder / f"{classes}-{number}" for number in range(rounds + 1))
     seconds = _seconds(
         rounds,
@@ -96,6 +116,45 @@ def _many_classes(folder: pathlib.Path, classes: int, rounds: int) -> tuple[floa
         lambda: fscil.save(model, next(saves)),
     )
     return *seconds, sum(x.nbytes for x in jax.tree.leaves(model.state)), host_peak_bytes()
+
+
+def _adding(folder: pathlib.Path, classes: int, each: int, rounds: int) -> tuple[float, float, int]:
+    """Returns the seconds of an `add` with its loading and saving, warm and cold, and its rows."""
+    fscil.save(fscil.fit(_clusters(classes, each)), folder)
+    before, names = {*(folder / "vectors").iterdir()}, itertools.count()
+
+    def add() -> None:
+        new = {f"new{(number := next(names))}": _clusters(1, 5, seed=1 + number)["0"]}
+        fscil.update(folder, lambda model: fscil.add(model, new))
+
+    add()
+    written = sum(len(np.load(file)) for file in {*(folder / "vectors").iterdir()} - before)
+    program = (
+        "import sys, numpy, fscil_jax as f; x = numpy.random.default_rng().normal(size=(5, 1536)); "
+        "f.update(sys.argv[1], lambda model: f.add(model, {str(x.sum()): x}))"
+    )
+    cold = functools.partial(subprocess.run, [sys.executable, "-c", program, folder], check=True)
+    warm_seconds, cold_seconds = _seconds(rounds, add, cold)
+    return warm_seconds, cold_seconds, written
+
+
+def _fitting(classes: int, keep: str) -> tuple[float, int]:
+    given, start = _clusters(classes, 2), time.perf_counter()
+    jax.block_until_ready(fscil.fit(given, keep=keep).state)
+    return time.perf_counter() - start, host_peak_bytes()
+
+
+def _clusters(classes: int, each: int, seed: int = 0) -> dict[str, np.ndarray]:
+    """Returns vectors as wide as the default encoder's."""
+    normal = functools.partial(np.random.default_rng(seed).standard_normal, dtype=np.float32)
+    return {str(i): normal((1, 1536)) + 2 * normal((each, 1536)) for i in range(classes)}
+
+
+def _cold(*arguments: str) -> None:
+    """Runs `fscil` with its compilation cache."""
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_ENABLE_COMPILATION_CACHE"}
+    command = [sys.executable, "-m", "fscil_jax", *arguments]
+    subprocess.run(command, env=environment, check=True, capture_output=True)
 
 
 def _command(*arguments: str) -> str:
@@ -108,11 +167,12 @@ def _command(*arguments: str) -> str:
 
 
 def _default_model() -> fscil.Model:
-    settings = EncoderSettings("dinov2_small", stages=(), views=("stack",))
-    module = Encoder(settings, NETWORKS[settings.network].preprocessing)
-    encoders = {"main": Frozen(module, jax.device_get(jax.jit(module.initial)(jax.random.key(0))))}
-    vectors = np.random.default_rng(0).normal(size=(80, 5, 1920))
-    return fscil.fit({str(i): rows for i, rows in enumerate(vectors)})._replace(encoders=encoders)
+    def with_random_weights(module: Encoder, _: object) -> Any:
+        return jax.device_get(jax.jit(module.initial)(jax.random.key(0)))
+
+    with mock.patch.object(pretrained, "load", with_random_weights):
+        lender = fscil.fit({"any": np.zeros((8, 8, 3), np.uint8)})
+    return fscil.fit(_clusters(80, 5), lender)
 
 
 def _jpeg(width: int, height: int, quality: int = 85, seed: int = 0) -> bytes:

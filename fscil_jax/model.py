@@ -3,8 +3,10 @@
 import os
 import reprlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from fscil_jax.album import Album
+from fscil_jax.album.confidence import Confidence
 from fscil_jax.errors import require
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
@@ -16,7 +18,9 @@ FORMAT = 2  # Of saved models.
 class Model(NamedTuple):
     """All that prediction needs. Row `i` of the state is the class `names[i]`.
 
-    A removed class leaves an unseen row, whose name is empty. The state may have spare rows.
+    A model with an `album` derives everything else from it. One without keeps only each class's
+    sums, and there a removed base class leaves an unseen row, whose name is empty. The state may
+    have spare rows.
     """
 
     encoders: Mapping[str, Frozen]  # Empty if the model was fitted on feature vectors.
@@ -29,6 +33,9 @@ class Model(NamedTuple):
     # What `explain` showed for a row before the classes that it attends to changed: (row, share).
     lenders: tuple[tuple[int, tuple[tuple[int, float], ...]], ...] = ()
     format: int = FORMAT  # Of the state that it was read from.
+    base_rows: int = 0  # The first rows, which the method may know by their position.
+    album: Album | None = None
+    confidence: Confidence | None = None  # It needs an album with enough photos.
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -37,6 +44,16 @@ class Model(NamedTuple):
 
     def __repr__(self) -> str:
         return f"Model({len(self.classes)} classes, {self.method})"
+
+
+def classes_of(album: Album) -> dict[str, Any]:
+    """Returns the fields of a model that list its album's classes."""
+    classes = album.by_class()
+    return {
+        "names": tuple(classes),
+        "image_hashes": tuple(map(tuple, classes.values())),
+        "arrivals": tuple(max(album.photos[k].session for k in keys) for keys in classes.values()),
+    }
 
 
 def require_model(value: object) -> None:

@@ -1,8 +1,9 @@
-"""A path as a user typed it, as the path types that the package uses."""
+"""A path as a user typed it, as the path types that the package uses; and a safe write."""
 
 import os
 import pathlib
 import re
+import tempfile
 
 from etils import epath
 
@@ -24,3 +25,11 @@ def as_path(given: PathLike) -> epath.Path:
     text = str(expanded(given))
     # epath takes a real folder such as /gs/home for a bucket. A second slash names the same folder.
     return epath.Path("/" + text if re.match(r"/(gs|s3|az)(/|$)", text) else text)
+
+
+def replace(path: pathlib.Path, content: bytes) -> None:
+    """Writes a file that appears whole, or leaves the one that was there."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial") as folder:
+        partial = pathlib.Path(folder, "partial")
+        partial.write_bytes(content)
+        partial.replace(path)

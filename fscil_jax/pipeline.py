@@ -19,7 +19,7 @@ from fscil_jax.data.protocol import Part
 from fscil_jax.embedding import Embedder, Views
 from fscil_jax.errors import require
 from fscil_jax.hardware import Hardware, exact_products
-from fscil_jax.methods.method import Base, Method, split_view
+from fscil_jax.methods.method import JOIN, Base, Method, split_view
 from fscil_jax.methods.table import State
 from fscil_jax.models.encoder import Frozen
 from fscil_jax.training.recipe import OWN, BaseRecipe
@@ -82,8 +82,9 @@ def base_session(
 ) -> Base:
     """Returns what `fit` is given, from the base images' features in the method's views."""
     classifier = None
-    if encoders:
-        name, view = split_view(jax.tree.leaves(method.views)[0], encoders)
+    first = jax.tree.leaves(method.views)[0]
+    if encoders and JOIN not in first:
+        name, view = split_view(first, encoders)
         encoder = encoders[name]  # None stands for features that came ready-made.
         classifier = encoder.classifier(view) if encoder else None
     return Base(features, jnp.asarray(labels), int(labels.max()) + 1, ways, shots, classifier)

@@ -96,6 +96,7 @@ def test_the_docs_quote_the_examples_as_they_are():
 @pytest.mark.slow
 def test_the_photo_pages_commands_and_snippets_run(tmp_path, monkeypatch, cached_weights, capsys):
     cached_weights("dinov2_small")
+    cached_weights("siglip_b16")
     monkeypatch.chdir(tmp_path)
     for folder, names in (("photos", ("cat", "dog")), ("more", ("fox",)), ("test", ("cat", "fox"))):
         for name in names:
@@ -105,9 +106,8 @@ def test_the_photo_pages_commands_and_snippets_run(tmp_path, monkeypatch, cached
     for line in blocks("docs/photos.md", "sh")[0].splitlines():
         assert cli.main(shlex.split(line, comments=True)[1:]) == 0, line
     capsys.readouterr()
-    for snippet in blocks("docs/photos.md", "python"):
-        exec(snippet, {})
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["fox", "fox"]
+    exec("".join(blocks("docs/photos.md", "python") + blocks("docs/models.md", "python")), {})
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["fox"] * 3
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -153,7 +153,8 @@ def test_names_that_differ_by_a_slip_are_named(tmp_path, twin):
 
 
 def test_twins_that_a_model_already_has_stay_usable():
-    model = fscil.fit({"Lime": np.eye(4)[:2], "x": np.eye(4)[2:]})._replace(names=("Lime", "lime"))
+    model = fscil.fit({"Lime": np.eye(4)[:2], "x": np.eye(4)[2:]}, keep="sums")
+    model = model._replace(names=("Lime", "lime"))
     more = fscil.add(model, {"Lime": np.ones(4), "lime": -np.ones(4)})
     assert list(map(len, more.image_hashes)) == [3, 3]
 

@@ -11,8 +11,10 @@ import numpy as np
 import photos
 import pytest
 from hypothesis import strategies
+from PIL import ImageOps
 
 import fscil_jax as fscil
+from fscil_jax.data import pictures
 from fscil_jax.methods import METHODS, BiAG, LiteralBiAG
 
 CENTRES = np.random.default_rng(0).normal(size=(40, 16))
@@ -34,7 +36,7 @@ def labels_of(model, inputs, **options):
 
 @pytest.fixture(scope="module")
 def model():
-    return fscil.fit(classes(range(3)))
+    return fscil.fit(classes(range(3)), keep="sums")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def seeing(colours):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_fits_adds_explains_and_is_saved(method, tmp_path):
-    model = fscil.fit(classes(range(6)), method=SHORT.get(method, method))
+    model = fscil.fit(classes(range(6)), method=SHORT.get(method, method), keep="sums")
     fscil.save(model := fscil.add(model, classes([6, 7], count=1)), tmp_path)
     assert fscil.predict(fscil.load(tmp_path), CENTRES[:8]) == fscil.predict(model, CENTRES[:8])
     named = 6 if method == "biag_literal" else 8  # Five steps do not teach it to generate.
@@ -58,7 +60,7 @@ def test_every_method_fits_adds_explains_and_is_saved(method, tmp_path):
 
 @pytest.mark.parametrize("method", ["calibrated", "teen", "biag", "biag_literal"])
 def test_an_explanation_stays_while_the_weight_does(method, tmp_path):
-    model = fscil.fit(classes(range(6)), method=SHORT.get(method, method))
+    model = fscil.fit(classes(range(6)), method=SHORT.get(method, method), keep="sums")
     model = fscil.add(model, {"twin": vectors(0, seed=1), "mate": vectors(7)})
     before = fscil.explain(model, "twin", top=9).related
     for name in ("c0", "c5", "mate", "later"):
@@ -110,13 +112,28 @@ def test_removing_changes_no_other_score(model):
     assert (before.label, after.top) == ("c1", before.top[1:])
 
 
+@pytest.mark.parametrize("method", ["calibrated", "biag"])
+def test_removed_rows_are_reclaimed_and_explanations_follow(method, tmp_path):
+    model = fscil.fit(classes(range(6)), method=SHORT.get(method, method), keep="sums")
+    for label in (6, 7, 8):
+        model = fscil.add(model, classes([label]))
+    before = dict(fscil.explain(model, "c8", top=9).related)
+    fscil.save(fscil.remove(model, "c1", "c6"), tmp_path)
+    model = fscil.load(tmp_path)
+    assert model.names == ("c0", "", "c2", "c3", "c4", "c5", "c7", "c8")
+    assert labels_of(model, CENTRES[[0, 7, 8]]) == ["c0", "c7", "c8"]
+    after = dict(fscil.explain(model, "c8", top=9).related)
+    assert after == pytest.approx({c: x for c, x in before.items() if c not in ("c1", "c6")})
+
+
 def test_a_threshold_answers_none_of_these(model):
     assert labels_of(model, CENTRES[[0, 9]], threshold=0.8) == ["c0", None]
 
 
 def test_evaluate_counts_by_class_and_leaves_out_unknown_ones(model):
     result = fscil.evaluate(model, {"c0": CENTRES[[0, 0, 1, 1]], "c2": CENTRES[2], "x": CENTRES[5]})
-    assert result == (60, 5, (("c0", 4, 50), ("c2", 1, 100)), (("c0", "c1", 2),), ("x",))
+    assert result[:5] == (60, 5, (("c0", 4, 50), ("c2", 1, 100)), (("c0", "c1", 2),), ("x",))
+    assert result.mistakes == ((None, "c0", "c1"),) * 2
 
 
 @pytest.mark.parametrize(
@@ -133,6 +150,12 @@ def test_evaluate_counts_by_class_and_leaves_out_unknown_ones(model):
         (lambda m: fscil.predict(m, None), "None is not an image"),
         (lambda m: fscil.evaluate(m, classes([9])), "none of these classes"),
         (lambda m: fscil.fit(classes([0]), method="best"), "must be one of prototype"),
+        (lambda m: fscil.fit(classes([0]), method="biag", keep="vectors"), "so it keeps sums"),
+        (lambda m: fscil.fit(classes([0]), keep="all"), "keep must be one of vectors, sums"),
+        (lambda m: fscil.predict(m, CENTRES[0], reject=0.05), "keeps only each class's sums"),
+        (lambda m: fscil.forget(m, vectors(0)), "keeps only each class's sums"),
+        (lambda m: fscil.rename(m, "c0", "x"), "keeps only each class's sums"),
+        *[(f, "keeps only each class's sums") for f in (fscil.undo, fscil.audit, fscil.fit)],
         (lambda m: fscil.fit({"x": "x.png"}, encoder="vgg"), "or one of resnet12"),
     ],
 )
@@ -200,11 +223,14 @@ def test_a_model_of_format_1_still_opens_predicts_and_learns(folder):
 
 
 @pytest.mark.slow
-def test_the_defaults_learn_grocery_photos(real_data, cached_weights):
-    cached_weights("dinov2_small")
-    folders = sorted(real_data.glob("grocery/train/*"))[::12] or pytest.skip("no grocery photos")
-    shots = {folder.name: sorted(folder.iterdir())[:5] for folder in folders}
-    model = fscil.fit(dict(list(shots.items())[:3]))
-    model = fscil.add(model, dict(list(shots.items())[3:]))
-    test = {name: sorted((real_data / "grocery/test" / name).iterdir())[:8] for name in shots}
-    assert fscil.evaluate(model, test).accuracy > 75
+def test_the_defaults_learn_grocery_photos_and_find_them_off_centre(real_data, cached_weights):
+    for network in ("siglip_b16", "dinov2_small"):
+        cached_weights(network)
+    folders = sorted(real_data.glob("grocery/train/*"))[::16] or pytest.skip("no grocery photos")
+    shots = {folder.name: sorted(folder.iterdir())[:4] for folder in folders}
+    model = fscil.add(fscil.fit(dict(list(shots.items())[:2])), dict(list(shots.items())[2:]))
+    test = {}
+    for name in shots:
+        files = sorted((real_data / "grocery/test" / name).iterdir())[:4]
+        test[name] = [ImageOps.pad(pictures.decode(f), (400, 144), centering=(0, 0)) for f in files]
+    assert fscil.evaluate(model, test).accuracy > 85

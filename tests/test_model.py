@@ -70,7 +70,7 @@ def test_a_model_pickles_and_copies(colours):
     expected = answers(model)
     for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model), copy.copy(model)):
         assert answers(twin) == expected
-        assert fscil.add(twin, {"grey": photos.pictures("grey", [0])}).classes[-1] == "grey"
+        assert "grey" in fscil.add(twin, {"grey": photos.pictures("grey", [0])}).classes
 
 
 def test_answers_follow_the_variables_and_not_their_address(colours):

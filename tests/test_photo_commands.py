@@ -37,13 +37,13 @@ def test_add_predict_evaluate_explain_remove_and_export(fscil, tmp_path):
 
     photos.write(tmp_path / "test", ["yellow", "blue"], [9])
     blue, yellow = json.loads(fscil("predict", "test", "--top=2", "--format=json")[1])
-    assert list(blue) == ["path", "label", "score", "top"]
+    assert list(blue) == ["path", "label", "score", "probability", "top"]
     assert (blue["path"], blue["label"], yellow["label"]) == ("test/blue/9.png", "blue", "yellow")
     assert (len(blue["top"]), blue["top"][0]) == (2, {"label": "blue", "score": blue["score"]})
     assert "(none of these)" in fscil("predict", "test", "--threshold=9")[1]
     result = json.loads(fscil("evaluate", "test", "--format=json")[1])
     assert (result["accuracy"], result["images"]) == (100, 2)
-    assert fscil("explain", "yellow")[1].startswith("yellow was built from")
+    assert fscil("explain", "yellow")[1].startswith("yellow is nearest to")
 
     assert fscil("remove", "yellow", "green")[0] == 0
     assert "yellow" not in fscil("predict", "test/yellow", "--top=9")[1].replace("test/yellow", "")
@@ -65,7 +65,7 @@ def test_predict_answers_the_good_files_and_names_the_bad(fscil, tmp_path):
         ("0.png", "red"),
         ("2.png", "red"),
     ]
-    assert (status, err.count("\n")) == (1, 2)
+    assert (status, err.count("error: ")) == (1, 2)
     assert "mixed/red/1.png" in err
     assert "absent.jpg: No such file" in err
 
@@ -79,7 +79,7 @@ def test_awkward_names_stay_text(fscil, tmp_path):
     assert [row["label"] for row in rows] == ["'=1+1"] * 3
     assert "\x1b" not in fscil("info")[1] + fscil("evaluate", "new")[1]
     assert fscil("remove", "--", "cr\u00e8me 猫", "-x\x1b[2J")[0] == 0
-    assert knowledge_base.load("model").classes[3:] == ("=1+1",)
+    assert knowledge_base.load("model").classes == ("=1+1", "blue", "green")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,20 @@ def test_awkward_names_stay_text(fscil, tmp_path):
         (["add", "good/red"], "has no classes"),
         (["add", "absent"], "there is no folder absent"),
         (["add", "good", "--model=good"], "there is no model in good"),
-        (["add"], "FOLDER is missing"),
+        (["add"], "SOURCE is missing"),
+        (["add", "good", "hollow"], "or else --label=NAME"),
+        (["add", "good/red/0.png"], "name its class with --label"),
+        (["add", "good/red/0.png", "--label="], "must not be empty"),
+        (["add", "good/red/0.png", "--label=Red"], "differ only in capitals"),
+        (["forget", "good/red/0.png", "good/grey"], "no photo like or from good/grey"),
+        (["rename", "red", "blue"], "use --merge"),
+        (["rename", "red", "bleu", "--merge"], "did you mean 'blue'?"),
+        (["undo"], "no change to undo"),
+        (["audit", "--report=good/red/0.png"], "ends in .html"),
+        (["predict", "good", "--reject=0.05"], "too few photos"),
+        (["predict", "good", "--reject=5"], "between 0 and 1"),
+        (["predict", "good", "--sort_into=good/red/0.png/x"], "needs a folder"),
+        (["export", "model.pt"], "*.jax or *.onnx"),
         (["remove", "red", "gren"], "did you mean 'green'?"),
         (["predict", "good", "--top=0"], "top"),
         (["predict", "good", "--format=xml"], "table|json|csv"),
@@ -152,4 +165,75 @@ def test_skipped_files_are_counted_on_stderr(fscil, tmp_path, command):
     (tmp_path / "new/red/film.mov").write_text("frames")
     status, _, err = fscil(command, "new")
     assert status == 0
-    assert err == "skipped 1 file (not an image in a supported format): new/red/film.mov\n"
+    assert err.startswith("skipped 1 file (not an image in a supported format): new/red/film.mov\n")
+
+
+def counts(fscil):
+    return {
+        c["label"]: c["images"] for c in json.loads(fscil("info", "--format=json")[1])["classes"]
+    }
+
+
+def test_a_wrong_label_is_found_moved_forgotten_and_taken_back(fscil, tmp_path):
+    photos.write(tmp_path / "new", ["red", "blue"], range(3, 12))
+    (tmp_path / "new/red/3.png").rename(wrong := tmp_path / "new/blue/<b>.png")
+    assert fscil("add", "new")[0] == 0
+    found = json.loads(fscil("audit", "--format=json", "--report=audit.html")[1])
+    assert found["suspects"] == [{"path": str(wrong), "label": "blue", "suggested": "red"}]
+    assert [c["label"] for c in found["classes"] if c["needs_more"]] == ["green"]
+    page = (tmp_path / "audit.html").read_text()
+    assert ("&lt;b&gt;.png" in page, "<b>.png" in page, "image/jpeg" in page) == (True, False, True)
+    result = json.loads(fscil("evaluate", "new", "--format=json", "--report=audit.html")[1])
+    assert result["mistakes"] == [{"path": "new/blue/<b>.png", "label": "blue", "predicted": "red"}]
+    assert "named red" in (tmp_path / "audit.html").read_text()
+    (tmp_path / "mine.html").write_text("<p>mine")
+    assert "is not a report" in fscil("audit", "--report=mine.html")[2]
+
+    _, out, err = fscil("add", wrong, "--label=red")
+    assert ("0 new images and 1 moved" in out, "from 'blue' to 'red'" in err) == (True, True)
+    assert counts(fscil) == {"blue": 12, "green": 3, "red": 12}
+    shutil.copy("new/blue/4.png", "copy.png")
+    wrong.unlink()
+    assert fscil("forget", "copy.png", "new/blue/<b>.png")[1].startswith("forgot 2 images")
+    assert fscil("rename", "green", "blue", "--merge")[0] == 0
+    assert counts(fscil) == {"blue": 14, "red": 11}
+    assert fscil("undo")[1].startswith("undid the merge of green into blue")
+    assert fscil("undo")[0] == 0
+    assert counts(fscil) == {"blue": 12, "green": 3, "red": 12}
+    assert fscil("purge", "--paths")[1] == "erased 2 changes and all paths\n"
+    assert not any(b".png" in content for _, content in files(tmp_path / "model").values())
+
+
+def test_a_model_is_fitted_again_from_the_paths_that_still_hold_its_photos(fscil, tmp_path):
+    photos.write(tmp_path / "new", ["yellow", "grey"])
+    assert fscil("fit", "new", "--model=first", "--encoder=model")[0] == 0
+    (tmp_path / "new").rename(tmp_path / "moved")
+    assert "none of the model's photos" in fscil("fit", "first", "--model=x", "--encoder=model")[2]
+    assert fscil("fit", "first", "--model=shared", "--keep=sums")[1].endswith("from 6 images\n")
+    assert not (tmp_path / "shared/vectors").exists()
+    assert fscil("add", "moved", "--model=first")[0] == 0
+    (tmp_path / "moved/grey/0.png").unlink()
+    shutil.copy("moved/yellow/0.png", "moved/grey/1.png")
+    _, out, err = fscil("fit", "first", "--model=second", "--encoder=model")
+    assert out == "learned 2 classes from 4 images\n"
+    assert "grey/0.png (gone)" in err
+    assert "grey/1.png (now another picture)" in err
+
+
+def test_sorting_copies_and_overwrites_nothing(fscil, tmp_path):
+    assert fscil("rename", "red", "../red")[0] == 0
+    photos.write(tmp_path / "a", ["red", "blue"], [7])
+    (photos.write(tmp_path / "b", ["red"], [8]) / "red/8.png").rename("b/7.png")
+    (tmp_path / "out/blue").mkdir(parents=True)
+    (tmp_path / "out/blue/7.png").write_text("mine")
+    for note in ("copied 3 images", "3 were there already"):
+        assert note in fscil("predict", "a", "b", "--sort_into=out")[2]
+    found = {str(path.relative_to(tmp_path)): x for path, (_, x) in files(tmp_path / "out").items()}
+    assert found == {
+        "out/blue/7.png": b"mine",
+        "out/blue/7 (2).png": (tmp_path / "a/blue/7.png").read_bytes(),
+        "out/%2E.%2Fred/7.png": (tmp_path / "a/red/7.png").read_bytes(),
+        "out/%2E.%2Fred/7 (2).png": (tmp_path / "b/7.png").read_bytes(),
+    }
+    fscil("predict", "b", "--sort_into=out", "--threshold=9")
+    assert (tmp_path / "out/none of these/7.png").exists()

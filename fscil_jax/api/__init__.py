@@ -1,6 +1,8 @@
-"""Your own classes. A model is a value: `fit`, `add` and `remove` return a new one."""
+"""Your own classes. A model is a value: whatever changes it returns a new one."""
 
 from fscil_jax.api.asking import describe, embed, evaluate, explain, predict
+from fscil_jax.api.auditing import audit
+from fscil_jax.api.correcting import forget, purge, rename, undo
 from fscil_jax.api.exporting import export
 from fscil_jax.api.learning import add, fit, remove
 from fscil_jax.errors import UserError
@@ -11,15 +13,20 @@ __all__ = [
     "Model",
     "UserError",
     "add",
+    "audit",
     "describe",
     "embed",
     "evaluate",
     "explain",
     "export",
     "fit",
+    "forget",
     "load",
     "predict",
+    "purge",
     "remove",
+    "rename",
     "save",
+    "undo",
     "update",
 ]

@@ -14,6 +14,8 @@ _KEPT = 100  # The most shares that are saved for one class.
 
 def of(model: Model, row: int) -> Shares | None:
     """Returns the attention that wrote a row's weight, or None if none did."""
+    if model.album:  # All its classes were fitted together.
+        return None
     kept = dict(model.lenders)
     return kept[row] if row in kept else _of_session(model, model.arrivals[row]).get(row)
 

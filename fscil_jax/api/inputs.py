@@ -10,14 +10,15 @@ from PIL import Image
 
 from fscil_jax.api import shapes
 from fscil_jax.api.shapes import Takes
-from fscil_jax.data import folders, listing, names
+from fscil_jax.data import folders, label_files, listing, names
 from fscil_jax.data.pictures import Picture
 from fscil_jax.errors import require
 from fscil_jax.model import Model, require_model
 from fscil_jax.paths import expanded
 
 Inputs = Picture | Iterable[Any]
-Labelled = str | os.PathLike[str] | Mapping[str, Inputs]  # A folder of classes, or inputs by class.
+# A folder of class folders, a CSV of paths and labels, or inputs by class.
+Labelled = str | os.PathLike[str] | Mapping[str, Inputs]
 
 
 class Examples(NamedTuple):
@@ -63,10 +64,12 @@ def listed(inputs: Inputs, takes: Takes, is_in_list: bool = False) -> list[Any]:
 
 
 def examples(labelled: Labelled, takes: Takes, known: Collection[str] = ()) -> Examples:
-    """Returns the classes of a folder or a mapping, for a model that has the `known` ones."""
+    """Returns the labelled items, for a model that has the `known` classes."""
     classes: dict[str, list[Any]] = {}
     if isinstance(labelled, str | os.PathLike):
-        classes |= folders.classes_in(expanded(labelled), known)
+        if (path := expanded(labelled)).is_file():
+            return examples(label_files.classes_in(path), takes, known)
+        classes |= folders.classes_in(path, known)
     else:
         require(isinstance(labelled, Mapping), "give a folder, or a mapping from class to images")
         for name, inputs in labelled.items():

@@ -1,132 +1,89 @@
 """`fit`, `add` and `remove`: each returns a new model, and changes none."""
 
 import difflib
-import functools
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, PyTree
-
-from fscil_jax import hardware, pipeline, progress
-from fscil_jax.api import attention, encoders, features, inputs
+from fscil_jax.album import Album, fitting
+from fscil_jax.api import albums, encoders, features, inputs, refitting, sums
 from fscil_jax.api.inputs import Labelled
 from fscil_jax.api.shapes import Takes
+from fscil_jax.data import listing
 from fscil_jax.data.names import text
 from fscil_jax.errors import require, require_choice
-from fscil_jax.methods import KINDS, table
+from fscil_jax.methods import KINDS, Calibrated
 from fscil_jax.methods.method import Method
-from fscil_jax.methods.table import State
 from fscil_jax.model import Model, require_model
 from fscil_jax.models.encoder import Frozen
 
-_DEFAULT_ENCODER = "dinov2_small"
-
 
 def fit(
-    classes: Labelled,
-    encoder: encoders.Choice = _DEFAULT_ENCODER,
+    classes: Labelled | Model,
+    encoder: encoders.Choice | None = None,
     method: str | Method = "calibrated",
     weights: str | os.PathLike[str] = "",
     epochs: int = 30,
+    keep: str | None = None,
 ) -> Model:
-    """Returns a model of `classes`: a folder of class folders, or images by class name.
+    """Returns a model of `classes`: a folder of class folders, a CSV, or images by class name.
 
     `encoder` is a pretrained network, whose `weights` may be in a local folder; another network,
     which is trained for `epochs`; or a model or its folder, whose encoders are reused. Feature
-    vectors need no encoder, and keep one only if it is a model's.
+    vectors need no encoder, and keep one only if it is a model's. `keep` is "vectors" or "sums".
+
+    `classes` may also be a model that keeps vectors. With an `encoder`, its photos are read again.
     """
-    if isinstance(method, str):
-        require_choice("the method", method, KINDS)
-        method = KINDS[method]()
+    method, keeps_vectors = _method(method, keep)
+    if source := refitting.model_in(classes):
+        if encoder is None and not weights:
+            return refitting.from_vectors(source, method, keeps_vectors)
+        classes = refitting.paths_by_class(source)
+    takes = Takes(vectors=encoder is None)
+    if encoder is None:
+        encoder = encoders.FAST if weights else encoders.DEFAULT
     is_network = encoders.is_network(encoder)
     chosen: Mapping[str, Frozen] = {}
     widths: tuple[int, ...] = ()
-    takes = Takes(vectors=encoder == _DEFAULT_ENCODER)
     if not is_network:
-        chosen = encoders.of_model(encoder)
+        lender = encoders.model_of(encoder)
+        chosen, method = lender.encoders, encoders.reading(method, lender)
         widths = features.view_widths(chosen, method) if chosen else ()
         takes = Takes(images=bool(chosen), width=sum(widths) or None)
-    given = inputs.examples(classes, takes)
+    given = inputs.examples(classes, takes)  # type: ignore[arg-type]
     if inputs.are_vectors(given.items):
         require(chosen or isinstance(method.views, str), "a method with several views needs images")
     elif is_network:
+        method = encoders.reading(method, str(encoder))
         chosen = encoders.new(str(encoder), method, given, os.fspath(weights), epochs)
     embedded = features.extract(chosen, method, given.items, widths)
-    kept, hashes = _unseen(given.labels, embedded.hashes, [()] * len(given.names))
-    views = _rows(embedded.features, kept)
-    # Generators rehearse the usual sessions of five classes and five shots.
-    base = pipeline.base_session(method, chosen, views, given.labels[kept], ways=5, shots=5)
-    return Model(
-        encoders=chosen,
-        method=method,
-        state=pipeline.fit_method(method, base, seed=0),
-        widths=pipeline.widths(views),
-        names=tuple(given.names),
-        image_hashes=tuple(hashes),
-        arrivals=(0,) * len(given.names),
-    )
+    if keeps_vectors:
+        return albums.derived(chosen, method, Album(albums.photos_of(given, embedded, session=0)))
+    return sums.fit(chosen, method, given, embedded)
 
 
 def add(model: Model, classes: Labelled) -> Model:
     """Returns the model with new classes added and known ones refined, in one session.
 
-    An image that a class has already learned from is not counted again.
+    An image that its class already has is not counted again. In a model that keeps vectors, one
+    that another class has is moved.
     """
     given = inputs.examples(classes, inputs.taken_by(model), set(model.classes))
     embedded = features.for_model(model, given.items)
-    row_of = {name: row for row, name in enumerate(model.names)}
-    new = [name for name in given.names if name not in row_of]
-    row_of |= {name: row for row, name in enumerate(new, start=len(model.names))}
-    rows = [row_of[name] for name in given.names]
-    hashes, arrivals = [*model.image_hashes, *[()] * len(new)], [*model.arrivals, *[0] * len(new)]
-    kept, after = _unseen(given.labels, embedded.hashes, [hashes[row] for row in rows])
-    if not len(kept):
-        return model
-    session = max(model.arrivals) + 1
-    for row, known in zip(rows, after, strict=True):
-        if known != hashes[row]:
-            hashes[row], arrivals[row] = known, session
-    if refined := {row for row in rows if row < len(model.names) and arrivals[row] == session}:
-        model = attention.kept_before_changing(model, refined)
-
-    # Sizes are rounded up to powers of two, so that few shapes are ever compiled.
-    state = model.state
-    if len(hashes) > len(state.weights):
-        state = table.grow(state, _rounded(len(hashes)))
-    learning, labels = np.unique(given.labels[kept], return_inverse=True)
-    written, shots = np.array(rows)[learning], _rows(embedded.features, kept)
-    if type(model.method).add is Method.add:  # Another `add` might learn from the padding.
-        written, shots = _padded(written), jax.tree.map(_padded, shots)
-        labels = _padded(labels, fill=len(written))
-    with hardware.exact_products():
-        state = _add(model.method, state, written, shots, labels)
-    problem = 'add must raise statistics["count"] in the rows that it adds'
-    require(np.asarray(state.seen)[rows].all(), f"{type(model.method).__name__}.{problem}")
-    names = (*model.names, *new)
-    return model._replace(
-        state=state, names=names, image_hashes=tuple(hashes), arrivals=tuple(arrivals)
-    )
+    return (albums.add if model.album else sums.add)(model, given, embedded)
 
 
 def remove(model: Model, *names: str) -> Model:
-    """Returns the model without these classes. No other class's weights change."""
+    """Returns the model without these classes."""
     require_model(model)
     rows = {row_of(model, name) for name in names}
     require(len(rows) < len(model.classes), "a model must keep at least one class")
-    require(
-        model.method.can_forget,
-        f"{type(model.method).__name__} cannot remove a class, since all its weights depend on "
-        "every image; fit a new model without that class",
-    )
-    return attention.kept_before_changing(model, rows)._replace(
-        state=table.forget(model.state, jnp.array(sorted(rows), int)),
-        names=tuple("" if row in rows else name for row, name in enumerate(model.names)),
-        image_hashes=tuple(() if row in rows else h for row, h in enumerate(model.image_hashes)),
-    )
+    if not rows:
+        return model
+    if not model.album:
+        return sums.remove(model, rows)
+    edits = {key: None for row in sorted(rows) for key in model.image_hashes[row]}
+    summary = f"remove of {listing.some([model.names[row] for row in sorted(rows)])}"
+    return albums.derived(model.encoders, model.method, model.album.edited(summary, edits))
 
 
 def row_of(model: Model, name: str) -> int:
@@ -140,36 +97,18 @@ def row_of(model: Model, name: str) -> int:
     return model.names.index(name)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _add(method: Method, state: State, rows: Array, shots: PyTree, labels: Array) -> State:
-    return method.add(state, rows, method.summarise(state, shots, labels, len(rows)))
-
-
-def _unseen(
-    labels: np.ndarray, hashes: Sequence[str], known: Sequence[tuple[str, ...]]
-) -> tuple[np.ndarray, list[tuple[str, ...]]]:
-    """Returns the positions of the images that are new to their class, and each class's hashes."""
-    seen, kept = [dict.fromkeys(before) for before in known], []
-    for position, (label, digest) in enumerate(zip(labels.tolist(), hashes, strict=True)):
-        if digest not in seen[label]:
-            seen[label][digest] = None
-            kept.append(position)
-    if repeats := len(labels) - len(kept):
-        progress.log.info(
-            "skipped %d of %d images: their class already has them", repeats, len(labels)
-        )
-    return np.array(kept, np.int64), [tuple(digests) for digests in seen]
-
-
-def _rows(views: PyTree, kept: np.ndarray) -> PyTree:
-    return jax.tree.map(lambda view: view[kept], views)
-
-
-def _rounded(count: int) -> int:
-    return max(8, 1 << (count - 1).bit_length())
-
-
-def _padded(values: Any, fill: int = 0) -> np.ndarray:
-    values = np.asarray(values)
-    widths = [(0, _rounded(len(values)) - len(values))] + [(0, 0)] * (values.ndim - 1)
-    return np.pad(values, widths, constant_values=fill)
+def _method(choice: str | Method, keep: str | None) -> tuple[Method, bool]:
+    """Returns the method, and whether its model keeps vectors, which it does if it can."""
+    if isinstance(choice, str):
+        require_choice("the method", choice, KINDS)
+    method = KINDS[choice]() if isinstance(choice, str) else choice
+    require_choice("keep", keep or "sums", ("vectors", "sums"))
+    keeps_vectors = type(method) in fitting.METHODS and keep != "sums"
+    require(
+        keeps_vectors or keep != "vectors",
+        f"{type(method).__name__} learns from its first classes how to add later ones, so it keeps "
+        "sums; calibrated and prototype can keep vectors",
+    )
+    if keeps_vectors and choice == "calibrated":
+        method = Calibrated(analogy=0.0)  # Every class would lend to itself, at a quadratic cost.
+    return method, keeps_vectors

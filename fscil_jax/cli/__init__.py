@@ -13,11 +13,11 @@ from absl import flags
 from absl import logging as absl_log
 
 from fscil_jax import __version__
-from fscil_jax.cli import experiments, parsing, photos, settings
+from fscil_jax.cli import asking, experiments, learning, parsing, settings
 from fscil_jax.errors import Preempted, UserError, one_line, require_choice
 
 _GROUPS: dict[str, dict[str, Any]] = {
-    "Your own photos:": photos.COMMANDS,
+    "Your own photos:": learning.COMMANDS | asking.COMMANDS,
     "Experiments:": experiments.COMMANDS,
 }
 COMMANDS = {name: command for group in _GROUPS.values() for name, command in group.items()}

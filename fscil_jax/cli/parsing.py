@@ -62,6 +62,17 @@ def positional(
     return given
 
 
+def with_model(
+    values: flags.FlagValues, arguments: list[str], *names: str, many: bool = False
+) -> list[str]:
+    """Does what `positional` does for a command that needs --model, and starts JAX."""
+    flags.DEFINE_string("model", None, "The model's folder. Required.", flag_values=values)
+    given = positional(values, arguments, *names, many=many)
+    require(values.model, "--model=DIR is missing")
+    start_jax()
+    return given
+
+
 def define_data_dir(values: flags.FlagValues) -> None:
     default = os.environ.get("FSCIL_DATA_DIR") or str(platformdirs.user_cache_path("fscil-jax"))
     about = "Where data sets are read and downloaded; $FSCIL_DATA_DIR sets it too."

@@ -87,10 +87,15 @@ def describe(skipped: list[Skipped]) -> list[str]:
     for path, reason in skipped:
         by_reason[reason].append(path)
     return [
-        f"skipped {len(paths)} file{'s' * (len(paths) > 1)} ({reason}): {', '.join(paths[:_NAMED])}"
-        + (f" and {len(paths) - _NAMED} more" if paths[_NAMED:] else "")
+        f"skipped {len(paths)} file{'s' * (len(paths) > 1)} ({reason}): {some(paths)}"
         for reason, paths in by_reason.items()
     ]
+
+
+def some(names: list[str]) -> str:
+    """Returns the first few names, and how many more there are."""
+    more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+    return ", ".join(names[:_NAMED]) + more
 
 
 def report(skipped: list[Skipped]) -> None:

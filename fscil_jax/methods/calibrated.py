@@ -11,7 +11,7 @@ from fscil_jax.errors import require_range
 from fscil_jax.methods import table
 from fscil_jax.methods.method import Base, Method, Session
 from fscil_jax.methods.table import State, Statistics
-from fscil_jax.methods.whitening import whitening
+from fscil_jax.methods.whitening import turned_whitening
 from fscil_jax.training.task import Train, train_at_once
 
 _SHARPNESS = 16.0  # Of the analogy's softmax.
@@ -23,7 +23,8 @@ def coherence(statistics: Statistics) -> Float[Array, " c"]:
     It estimates the squared length of the class's true mean, which the sample mean overstates.
     """
     count, squared = statistics["count"], jnp.square(statistics["total"]).sum(-1)
-    return jnp.maximum(squared - count, 0) / jnp.maximum(count * (count - 1), 1)
+    alone = statistics.get("squares", count)  # A burst's mean is shorter than one.
+    return jnp.maximum(squared - alone, 0) / jnp.maximum(count * (count - 1), 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,17 +47,20 @@ class Calibrated(Method):
         require_range(self, "prior", low=0.1)
 
     def fit(self, key: PRNGKeyArray, base: Base, train: Train = train_at_once) -> State:
+        """A label of -1 is padding, and so is a class without images."""
+        plain = base.statistics(unit(base.features))
+        means, classes = table.prototypes(plain), (plain["count"] > 0).sum()
         # Few images or classes say little about the others, so both estimates are shrunk.
-        freedom, width = len(base.labels) - base.classes, base.features.shape[1]
-        means = table.prototypes(table.summarise(unit(base.features), base.labels, base.classes))
+        freedom, width = (base.labels >= 0).sum() - classes, base.features.shape[1]
         shared = {
-            "centre": means.sum(0, keepdims=True) / (base.classes + 1),
-            "whitening": whitening(base, self.whitening * freedom / (freedom + width / 2)),
+            "centre": means.sum(0, keepdims=True) / (classes + 1),
+            "whitening": turned_whitening(base, self.whitening * freedom / (freedom + width / 2)),
         }
-        state = State(shared, {}, means)
-        statistics = self.summarise(state, base.features, base.labels, base.classes)
-        pooled = (statistics["count"] - 1) @ coherence(statistics)
-        shared |= {"coherence": (pooled + 0.5) / (freedom + 1), "base": unit(statistics["total"])}
+        statistics = base.statistics(self.query(State(shared, {}, means), base.features))
+        pairs = jnp.maximum(statistics["count"] - 1, 0)
+        shared["coherence"] = (pairs @ coherence(statistics) + 0.5) / (pairs.sum() + 1)
+        if self.analogy:
+            shared["base"] = unit(statistics["total"])
         everyone = jnp.ones(base.classes, bool)
         weights = self.generate(State(shared, {}, means), Session(statistics, everyone, ~everyone))
         return State(shared, statistics, weights)
@@ -68,7 +72,7 @@ class Calibrated(Method):
         return table.summarise(self.query(state, features), labels, classes)
 
     def attention(self, state: State, session: Session) -> Float[Array, "new base"] | None:
-        return self._attention(state, session) if self.analogy else None
+        return _attention(session.prototypes, state.shared["base"]) if self.analogy else None
 
     def generate(self, state: State, session: Session) -> Float[Array, "new d"]:
         means, count = session.prototypes, jnp.maximum(session.statistics["count"], 1)[:, None]
@@ -76,13 +80,26 @@ class Calibrated(Method):
         signal = (self.prior * state.shared["coherence"] + own) / (self.prior + count - 1)
         squared = jnp.square(means).sum(-1, keepdims=True)
         weights = unit(means) * (squared / signal) ** (self.favour_new / 2)
+        if not self.analogy:
+            return weights
 
         noise = jnp.maximum(1 - signal, 0) / count
         share = self.analogy * noise / (signal + noise)
-        lent = share * (self._attention(state, session) @ state.shared["base"])
+        lent = share * _mixes(means, state.shared["base"])
         # Divide by the mix's length. Without its noise `weights` has length one, so that is used.
         cross = jnp.sum(lent * (2 * (1 - share) * weights + lent), axis=-1, keepdims=True)
         return ((1 - share) * weights + lent) / jnp.sqrt((1 - share) ** 2 + jnp.maximum(cross, 0))
 
-    def _attention(self, state: State, session: Session) -> Float[Array, "new base"]:
-        return jax.nn.softmax(_SHARPNESS * cosine(session.prototypes, state.shared["base"]))
+
+def _attention(means: Float[Array, "new d"], base: Float[Array, "c d"]) -> Float[Array, "new c"]:
+    return jax.nn.softmax(_SHARPNESS * cosine(means, base), where=base.any(-1)[None])
+
+
+@jax.jit
+def _mixes(means: Float[Array, "new d"], base: Float[Array, "c d"]) -> Float[Array, "new d"]:
+    """Returns each mean's mix of the base classes, without a matrix of all pairs of classes."""
+
+    def mix(mean: Float[Array, " d"]) -> Float[Array, " d"]:
+        return _attention(mean[None], base)[0] @ base
+
+    return jax.lax.map(mix, means, batch_size=512)

@@ -15,6 +15,8 @@ from fscil_jax.methods import table
 from fscil_jax.methods.table import State, Statistics
 from fscil_jax.training.task import Train, train_at_once
 
+JOIN = "&"  # Between views that are read side by side, as in "main/last&other/last".
+
 
 def split_view(view: str, encoders: Iterable[str]) -> tuple[str, str]:
     """Returns the encoder that "<encoder>/<view>" names, by default the first, and the view."""
@@ -32,9 +34,19 @@ class Base(NamedTuple):
     shots: int
     # The encoder's, if it was trained on these features.
     classifier: Float[Array, "c d"] | None = None
+    # For each image, the first of its near-duplicates. Together those count as one image.
+    bursts: Int[Array, " n"] | None = None
 
-    def statistics(self) -> Statistics:
-        return table.summarise(self.features, self.labels, self.classes)
+    def statistics(self, features: PyTree | None = None) -> Statistics:
+        """Returns each class's sums of the features, or of others with a row per image."""
+        features = self.features if features is None else features
+        if self.bursts is None:
+            return table.summarise(features, self.labels, self.classes)
+        rows = jnp.arange(len(self.labels))
+        means = table.prototypes(table.summarise(features, self.bursts, len(rows)))
+        labels = jnp.where(self.bursts == rows, self.labels, -1)
+        squares = jax.ops.segment_sum(jnp.square(means).sum(-1), labels, self.classes)
+        return table.summarise(means, labels, self.classes) | {"squares": squares}
 
     def means(self) -> Float[Array, "c d"]:
         """Returns the normalised class means."""
@@ -79,7 +91,8 @@ class Method(abc.ABC):
     @final
     def views_by_encoder(self, encoders: Collection[str]) -> dict[str, list[str]]:
         """Returns the encoders that the method reads, with the views that it reads of each."""
-        read = [split_view(view, encoders) for view in jax.tree.leaves(self.views)]
+        parts = [part for view in jax.tree.leaves(self.views) for part in view.split(JOIN)]
+        read = [split_view(part, encoders) for part in parts]
         return {name: [view for owner, view in read if owner == name] for name, _ in read}
 
     @final
@@ -87,8 +100,9 @@ class Method(abc.ABC):
         """Returns the features that `views` names, out of each encoder's views."""
 
         def one(view: str) -> Any:
-            encoder, name = split_view(view, by_encoder)
-            return by_encoder[encoder][name]
+            read = [split_view(part, by_encoder) for part in view.split(JOIN)]
+            parts = [by_encoder[encoder][name] for encoder, name in read]
+            return _side_by_side(parts) if parts[1:] else parts[0]
 
         return jax.tree.map(one, self.views)
 
@@ -139,3 +153,10 @@ class Method(abc.ABC):
         """Returns each image's score for each row of the table. Unseen rows never win."""
         chex.assert_rank(jax.tree.leaves(features), 2)
         return self.compare(state, self.query(state, features))
+
+
+def _side_by_side(parts: list[Any]) -> Any:
+    """Returns the views joined, each at length one. NumPy arrays stay on the host."""
+    xp = parts[0].__array_namespace__()
+    lengths = [xp.maximum(xp.linalg.norm(part, axis=-1, keepdims=True), 1e-6) for part in parts]
+    return xp.concat([part / length for part, length in zip(parts, lengths, strict=True)], axis=-1)

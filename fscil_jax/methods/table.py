@@ -66,6 +66,13 @@ def grow(state: State, capacity: int) -> State:
     return map_rows(pad, state)
 
 
+def rounded(count: int, least: int = 8) -> int:
+    """Returns a capacity for `count` rows: a power of two, or for many rows a quarter step."""
+    step = max(least, 1 << (count - 1).bit_length())
+    step //= 8 if count > 4096 else 1
+    return -(-count // step) * step
+
+
 def forget(state: State, rows: Int[Array, " n"]) -> State:
     """Returns the state with `rows` zeroed, and so unseen."""
     return map_rows(lambda column: column.at[rows].set(0), state)

@@ -1,5 +1,6 @@
-"""A linear map that shrinks the directions in which images of one class vary."""
+"""Linear maps that shrink the directions in which images of one class vary."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -14,9 +15,22 @@ def whitening(base: Base, strength: float) -> Float[Array, "d d"]:
     S is the within-class covariance of the normalised base features, scaled to a mean
     eigenvalue of one. Strength 0 gives the identity.
     """
-    features = unit(base.features)
-    means = table.prototypes(table.summarise(features, base.labels, base.classes))
-    residuals = features - means[base.labels]
-    values, vectors = jnp.linalg.eigh(residuals.T @ residuals / len(residuals))
+    values, vectors = jnp.linalg.eigh(_covariance(base))
     values = jnp.maximum(values, 0) / jnp.maximum(values.mean(), 1e-9)
     return vectors * ((1 - strength + strength * values) ** -0.5)[None] @ vectors.T
+
+
+def turned_whitening(base: Base, strength: float | Array) -> Float[Array, "d d"]:
+    """Returns `whitening` times a rotation, which no cosine can see, in a fifth of the time."""
+    covariance = _covariance(base)
+    identity = jnp.eye(len(covariance))
+    scaled = covariance / jnp.maximum(covariance.diagonal().mean(), 1e-9)
+    factor = jnp.linalg.cholesky((1 - strength) * identity + strength * scaled)
+    return jax.scipy.linalg.solve_triangular(factor, identity, lower=True).T
+
+
+def _covariance(base: Base) -> Float[Array, "d d"]:
+    features, is_real = unit(base.features), (base.labels >= 0)[:, None]
+    means = table.prototypes(base.statistics(features))
+    residuals = jnp.where(is_real, features - means[base.labels], 0)
+    return residuals.T @ residuals / is_real.sum()

@@ -21,3 +21,8 @@ class Preprocessing:
     fit: str = "crop"
     # Pixels are taken as they are stored, and not converted from their colour profile to sRGB.
     ignore_profiles: bool = False
+
+    @property
+    def of_pixels(self) -> "Preprocessing":
+        """The same without its normalisation, which happens inside the encoder."""
+        return dataclasses.replace(self, mean=(), std=())

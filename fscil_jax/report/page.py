@@ -9,18 +9,8 @@ from typing import Any
 import numpy as np
 
 from fscil_jax.metrics import commonest_confusions
-from fscil_jax.report import naming, published, starts, summary
-from fscil_jax.tables import Table, as_html
-
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 56em; margin: 2em auto; padding: 0 1em;
-       color: #222; background: white }
-table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
-caption { text-align: left; font-weight: 600; white-space: nowrap }
-th, td { padding: .2em .7em; border-bottom: 1px solid #ddd; text-align: left }
-div { overflow-x: auto }
-img { max-width: 100% }
-"""
+from fscil_jax.report import document, naming, published, starts, summary
+from fscil_jax.tables import Table
 
 
 def render(
@@ -48,36 +38,33 @@ def render(
     ]
     parts = [
         "<h1>Few-shot class-incremental learning</h1>",
-        _text(f"{summary.split_line(results['split'])}, {starts.of_run(results)}"),
-        _table(summary.methods_table(results)),
-        _table(summary.published_table(papers)),
+        document.text(f"{summary.split_line(results['split'])}, {starts.of_run(results)}"),
+        document.table(summary.methods_table(results)),
+        document.table(summary.published_table(papers)),
         "<h2>Sessions</h2>",
-        _table(summary.sessions_table(results, papers)),
-        _text(
+        document.table(summary.sessions_table(results, papers)),
+        document.text(
             "Lines use the split's own shots. Bands are the mean and one standard deviation over "
             f"{methods[method]['draws']['count']} random draws of the shots."
         ),
         _figure(plots.sessions(methods, papers), "Accuracy by session"),
         "<h2>Base against novel</h2>",
-        _text("All seen classes compete in both."),
+        document.text("All seen classes compete in both."),
         _figure(plots.base_and_novel(methods), "Base and novel accuracy by session"),
         "<h2>Confusions</h2>",
-        _text(f"The last session of {method}. Red lines part base classes from novel ones."),
+        document.text(
+            f"The last session of {method}. Red lines part base classes from novel ones."
+        ),
         _figure(plots.confusion(confusion, first["classes"]), "Confusion matrix"),
-        _table(Table("The commonest", ["True class", "Predicted", "Images"], mistakes)),
+        document.table(Table("The commonest", ["True class", "Predicted", "Images"], mistakes)),
         "<h2>Training</h2>",
-        *(stages or [_text("Nothing was trained.")]),
-        _table(summary.stages_table(results)),
-        _table(Table("Environment", ["Name", "Value"], about)),
+        *(stages or [document.text("Nothing was trained.")]),
+        document.table(summary.stages_table(results)),
+        document.table(Table("Environment", ["Name", "Value"], about)),
         "<h2>Settings</h2>",
         _settings(settings),
     ]
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width">'
-        f"<title>fscil-jax: {html.escape(results['split']['data'])}</title>"
-        f"<style>{_STYLE}</style></head><body>\n" + "\n".join(parts) + "\n</body></html>\n"
-    )
+    return document.page(results["split"]["data"], parts)
 
 
 def _settings(settings: dict[str, Any]) -> str:
@@ -87,15 +74,7 @@ def _settings(settings: dict[str, Any]) -> str:
         group, _, field = f"config.{name}".rpartition(".")
         groups[group].append(f"{field}={value}")
     rows = [(group, ", ".join(fields)) for group, fields in groups.items()]
-    return _table(Table("", ["Group", "Settings"], rows))
-
-
-def _text(text: str) -> str:
-    return f"<p>{html.escape(text)}</p>"
-
-
-def _table(table: Table) -> str:
-    return f"<div>{as_html(table)}</div>" if table.rows else ""
+    return document.table(Table("", ["Group", "Settings"], rows))
 
 
 def _figure(svg: str, description: str) -> str:

@@ -36,6 +36,7 @@ def model_of(run: Run, encoders: Encoders, embedded: Embedded, last: State) -> M
             for rows in (*base, *shots)
         ),
         arrivals=(*[0] * split.base_classes, *later),
+        base_rows=split.base_classes,
     )
 
 

@@ -94,6 +94,12 @@ def save_step(folder: PathLike, step: int, tree: Tree, notes: dict[str, Any]) ->
             path.rmtree()
 
 
+def flush_folder(folder: epath.Path) -> None:
+    """Waits until the names in a folder are on the disk."""
+    with contextlib.suppress(OSError):  # Not every file system can.
+        _flush(folder, os.O_RDONLY)
+
+
 @contextlib.contextmanager
 def _whole(path: epath.Path) -> Iterator[epath.Path]:
     """Yields an empty folder, which becomes `path` in one step if the block finishes."""
@@ -107,8 +113,7 @@ def _whole(path: epath.Path) -> Iterator[epath.Path]:
         for name in _files(partial):
             _flush(partial / name, os.O_RDWR)
         partial.replace(path)
-        with contextlib.suppress(OSError):  # Not every file system can flush a folder.
-            _flush(path.parent, os.O_RDONLY)
+        flush_folder(path.parent)
     finally:
         with contextlib.suppress(OSError):  # It must not hide why the block failed.
             partial.rmtree(missing_ok=True)

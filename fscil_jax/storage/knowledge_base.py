@@ -1,7 +1,8 @@
 """The knowledge base: a `Model` as a folder.
 
 encoder/      the encoders' variables, and JSON of their settings, networks and preprocessing
-state/<n>/    the method's state, and JSON of its settings and the classes
+state/<n>/    the method's state, and JSON of its settings and the classes or the photos
+vectors/      each photo's feature vector, if the model keeps them
 
 A state appears in one rename, after it has been read back, and the one before is removed after
 that. So the highest number is always whole, writers need a lock only against each other, and
@@ -16,16 +17,18 @@ import jax
 from etils import epath
 
 from fscil_jax import kinds
+from fscil_jax.album import Album
+from fscil_jax.album.confidence import Confidence
 from fscil_jax.errors import UserError, require
 from fscil_jax.hashing import fingerprint
 from fscil_jax.methods import KINDS, method_to_dict, table
 from fscil_jax.methods.table import State
-from fscil_jax.model import FORMAT, Model, require_model
+from fscil_jax.model import FORMAT, Model, classes_of, require_model
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.network_config import NetworkConfig
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.paths import PathLike, as_path
-from fscil_jax.storage import checkpoints, containers, locks
+from fscil_jax.storage import albums, checkpoints, containers, locks
 from fscil_jax.storage.runs import tuples
 
 _UNFINISHED = ".unfinished"  # Marks a folder whose first save has not ended.
@@ -35,6 +38,11 @@ _HARMLESS = (".lock", ".DS_Store", "Thumbs.db", "desktop.ini")
 def exists(folder: PathLike) -> bool:
     """Returns whether a model has been saved in `folder`."""
     return bool(checkpoints.steps(as_path(folder) / "state"))
+
+
+def is_model(folder: PathLike) -> bool:
+    """Returns whether `folder` holds a model, and not photos whose folders have such names."""
+    return exists(folder) and (_newest_step(as_path(folder)) / "checksums.json").exists()
 
 
 def require_vacant(folder: PathLike) -> None:
@@ -64,7 +72,7 @@ def save(model: Model, folder: PathLike) -> None:
         (path / "encoder").rmtree(missing_ok=True)
         if encoders:
             checkpoints.save(path / "encoder", variables, {"encoders": encoders, "sha256": sha256})
-        _save_state(path, 0, model, sha256)
+        _save_state(path, 0, model, sha256, {})
         (path / _UNFINISHED).unlink()
 
 
@@ -99,13 +107,14 @@ def update(folder: PathLike, change: Callable[[Model], Model]) -> Model:
             (_newest_step(path), checkpoints.checksums(step)) == (step, checksums),
             f"another program replaced the model in {path} meanwhile; try again",
         )
-        _save_state(path, int(step.name) + 1, new, encoder_hash())
+        files = checkpoints.notes(step).get("album", {}).get("files", {})
+        _save_state(path, int(step.name) + 1, new, encoder_hash(), files)
     return new._replace(format=FORMAT)
 
 
 def _load(path: epath.Path) -> tuple[Model, Callable[[], str]]:
     """Returns the model, and a function for its encoders' hash, which format 1 did not store."""
-    tree, notes = _newest_state(path)
+    tree, notes, album = _newest_state(path)
     variables, about = _read(path / "encoder") if notes["encoders"] else ({}, {"encoders": []})
 
     def encoder_hash() -> str:
@@ -128,19 +137,28 @@ def _load(path: epath.Path) -> tuple[Model, Callable[[], str]]:
     method = kinds.from_dict(tuples(notes["method"]), KINDS)
     state = State(**jax.device_put(containers.from_plain(tree, type(method).fit.__globals__)))
     totals = state.statistics.get("total", state.weights)  # Older models have no "widths".
-    lenders = notes.get("lenders", ())
+    confidence = notes.get("confidence")
     model = Model(
         encoders={e["name"]: _encoder(tuples(e), variables[e["name"]]) for e in about["encoders"]},
         method=method,
         state=state,
         widths=tuple(notes.get("widths") or (x.shape[1] for x in jax.tree.leaves(totals))),
-        names=tuple(notes["names"]),
-        image_hashes=tuple(map(tuple, notes["image_hashes"])),
-        arrivals=tuple(notes["arrivals"]),
-        lenders=tuple((row, tuple(map(tuple, shares))) for row, shares in lenders),
         format=notes["format"],
+        album=album,
+        confidence=Confidence(**tuples(confidence)) if confidence else None,
+        **(classes_of(album) if album else _classes_of_sums(notes)),
     )
     return model, encoder_hash
+
+
+def _classes_of_sums(notes: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "names": tuple(notes["names"]),
+        "image_hashes": tuple(map(tuple, notes["image_hashes"])),
+        "arrivals": tuple(notes["arrivals"]),
+        "lenders": tuple((row, tuple(map(tuple, x))) for row, x in notes.get("lenders", ())),
+        "base_rows": notes.get("base_rows", len(notes["names"])),
+    }
 
 
 def _encoders_as_saved(model: Model) -> tuple[list[dict[str, Any]], checkpoints.Tree]:
@@ -176,7 +194,9 @@ def _is_a_mixture(path: epath.Path) -> bool:
     return has_several and checkpoints.was_copied_over(path / "encoder")
 
 
-def _save_state(path: epath.Path, step: int, model: Model, encoder_hash: str) -> None:
+def _save_state(
+    path: epath.Path, step: int, model: Model, encoder_hash: str, files: albums.Files
+) -> None:
     used = table.map_rows(lambda column: column[: len(model.names)], jax.device_get(model.state))
     notes = {
         "format": FORMAT,
@@ -184,12 +204,16 @@ def _save_state(path: epath.Path, step: int, model: Model, encoder_hash: str) ->
         "encoder_sha256": encoder_hash,
         "method": method_to_dict(model.method),
         "widths": model.widths,
-        "names": model.names,
-        "image_hashes": model.image_hashes,
-        "arrivals": model.arrivals,
-        "lenders": model.lenders,
     }
-    checkpoints.save_step(path / "state", step, containers.to_plain(used._asdict()), notes)
+    tree = containers.to_plain(used._asdict())
+    if model.album:
+        notes["confidence"] = model.confidence and model.confidence._asdict()
+        with albums.saving(path / "vectors", model.album, files) as album:
+            checkpoints.save_step(path / "state", step, tree, notes | {"album": album})
+    else:
+        fields = "names", "image_hashes", "arrivals", "lenders", "base_rows"
+        notes |= {field: getattr(model, field) for field in fields}
+        checkpoints.save_step(path / "state", step, tree, notes)
 
 
 def _newest_step(path: epath.Path) -> epath.Path:
@@ -199,15 +223,16 @@ def _newest_step(path: epath.Path) -> epath.Path:
     return steps[-1]
 
 
-def _newest_state(path: epath.Path) -> tuple[checkpoints.Tree, dict[str, Any]]:
+def _newest_state(path: epath.Path) -> tuple[checkpoints.Tree, dict[str, Any], Album | None]:
     """Reads again if a writer replaced the state meanwhile, whatever came of that read."""
     while True:
         step = _newest_step(path)
         try:
             _require_format(path, checkpoints.notes(step).get("format", FORMAT))
-            state = _read(step)
+            tree, notes = _read(step)
+            album = albums.load(path / "vectors", notes["album"]) if "album" in notes else None
             if _newest_step(path) == step:
-                return state
+                return tree, notes, album
         except Exception:
             if _newest_step(path) == step:
                 raise
