@@ -22,6 +22,7 @@ __all__ = [
     "load",
     "predict",
     "purge",
+    "relink",
     "remove",
     "rename",
     "save",

@@ -7,7 +7,7 @@ import tempfile
 
 from etils import epath
 
-from fscil_jax.errors import require
+from fscil_jax.errors import UserError, require
 
 PathLike = str | os.PathLike[str]
 
@@ -29,7 +29,10 @@ def as_path(given: PathLike) -> epath.Path:
 
 def replace(path: pathlib.Path, content: bytes) -> None:
     """Writes a file that appears whole, or leaves the one that was there."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial") as folder:
-        partial = pathlib.Path(folder, "partial")
-        partial.write_bytes(content)
-        partial.replace(path)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial") as folder:
+            partial = pathlib.Path(folder, "partial")
+            partial.write_bytes(content)
+            partial.replace(path)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or error}") from error

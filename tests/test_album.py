@@ -92,6 +92,11 @@ def test_a_photo_under_two_classes_is_named_and_left_out(model, caplog):
     assert answers(changed) == answers(fscil.add(model, {"x": POOL[0], "y": POOL[2]}))
 
 
+def test_an_empty_path_forgets_nothing(model):
+    with pytest.raises(fscil.UserError, match="a path is empty"):
+        fscil.forget(model, "")
+
+
 def test_ten_changes_can_be_undone(model):
     changed = model
     for number in range(11):

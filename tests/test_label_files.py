@@ -50,6 +50,8 @@ def test_a_csv_as_people_save_it(read, content):
         ("path,label\nin/é.jpg,x\n,y\n", "a row of 'y' without a path"),
         ("in/é.jpg,x,y\n", 'give it the title "label"'),
         ("in/é.jpg,crème\n".encode("cp1252"), "save it as CSV UTF-8"),
+        ('path,label,note\nin/é.jpg,x,"big\nin/é.jpg,y,\n', "line 2 of .* has a stray quote"),
+        ("in/e,x\nin/é.jpg,y\n", "do not exist: .*set/in/e$"),
         (b"PK\x03\x04\0\0", "save it as CSV UTF-8"),
     ],
 )

@@ -211,11 +211,13 @@ def test_a_model_is_fitted_again_from_the_paths_that_still_hold_its_photos(fscil
     assert "none of the model's photos" in fscil("fit", "first", "--model=x", "--encoder=model")[2]
     assert fscil("fit", "first", "--model=shared", "--keep=sums")[1].endswith("from 6 images\n")
     assert not (tmp_path / "shared/vectors").exists()
-    assert fscil("add", "moved", "--model=first")[0] == 0
+    assert fscil("rename", "yellow", "gold", "--model=first")[0] == 0
+    assert fscil("relink", "moved", "--model=first")[0] == 0
     (tmp_path / "moved/grey/0.png").unlink()
     shutil.copy("moved/yellow/0.png", "moved/grey/1.png")
     _, out, err = fscil("fit", "first", "--model=second", "--encoder=model")
     assert out == "learned 2 classes from 4 images\n"
+    assert knowledge_base.load("second").classes == ("gold", "grey")
     assert "grey/0.png (gone)" in err
     assert "grey/1.png (now another picture)" in err
 
@@ -235,5 +237,19 @@ def test_sorting_copies_and_overwrites_nothing(fscil, tmp_path):
         "out/%2E.%2Fred/7.png": (tmp_path / "a/red/7.png").read_bytes(),
         "out/%2E.%2Fred/7 (2).png": (tmp_path / "b/7.png").read_bytes(),
     }
-    fscil("predict", "b", "--sort_into=out", "--threshold=9")
-    assert (tmp_path / "out/none of these/7.png").exists()
+    for more in ([], ["--threshold=9"]):
+        assert "copied 1 images" in fscil("predict", "b", "--sort_into=b/sorted", *more)[2]
+    assert (tmp_path / "b/sorted/none of these/7.png").exists()
+    assert "the folder of rejected images" in fscil("add", "b/sorted")[2]
+
+
+def test_files_that_swapped_names_or_came_through_a_link_are_told_apart(fscil, tmp_path):
+    folder = photos.write(tmp_path / "real", ["grey"], range(4)) / "grey"
+    (tmp_path / "link").symlink_to("real")
+    assert fscil("add", "link")[0] == 0
+    for old, new in (("0", "x"), ("1", "0"), ("x", "1")):
+        (folder / f"{old}.png").rename(folder / f"{new}.png")
+    assert "new paths for 2" in fscil("add", "link")[2]
+    (folder / "2.png").replace(folder / "3.png")
+    for name in ("real/grey/3.png", "real/grey/3.png"):  # By its content, and then by its path.
+        assert fscil("forget", name)[1].startswith("forgot 1 images")

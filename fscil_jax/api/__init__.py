@@ -2,7 +2,7 @@
 
 from fscil_jax.api.asking import describe, embed, evaluate, explain, predict
 from fscil_jax.api.auditing import audit
-from fscil_jax.api.correcting import forget, purge, rename, undo
+from fscil_jax.api.correcting import forget, purge, relink, rename, undo
 from fscil_jax.api.exporting import export
 from fscil_jax.api.learning import add, fit, remove
 from fscil_jax.errors import UserError
@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "predict",
     "purge",
+    "relink",
     "remove",
     "rename",
     "save",

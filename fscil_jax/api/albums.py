@@ -19,7 +19,8 @@ from fscil_jax.models.encoder import Frozen
 
 TOO_FEW = (
     "the model has too few photos to measure its confidence; that takes two classes, "
-    f"{confidence.LEAST_PHOTOS} different photos, and two or more in half of the classes"
+    f"{confidence.LEAST_PHOTOS} photos that its encoder tells apart, and two or more in half of "
+    "the classes"
 )
 
 
@@ -78,26 +79,27 @@ def photos_of(given: Examples, embedded: Extracted, session: int) -> dict[str, P
 
 def add(model: Model, given: Examples, embedded: Extracted) -> Model:
     """Returns the model with these photos in these classes, wherever they were before."""
-    album, edits, moves, repeats = of(model, "add"), {}, [], 0
-    for key, photo in photos_of(given, embedded, max(model.arrivals) + 1).items():
+    album, edits, moves, relinked = of(model, "add"), {}, [], {}
+    photos = photos_of(given, embedded, max(model.arrivals) + 1)
+    others = {photo.path: key for key, photo in photos.items()}
+    for key, photo in photos.items():
         old = album.photos.get(key)
         if old is None:
             edits[key] = photo
         elif old.label != photo.label:
             edits[key] = photo._replace(path=photo.path or old.path, vector=old.vector)
             moves.append(f"{photo.path or key} from {old.label!r} to {photo.label!r}")
-        elif photo.path and not os.path.isfile(old.path):  # noqa: PTH113
-            edits[key] = old._replace(path=photo.path)
-        else:
-            repeats += 1
-    if repeats:
+        elif photo.path and (others.get(old.path, key) != key or not os.path.isfile(old.path)):  # noqa: PTH113
+            relinked[key] = old._replace(path=photo.path)
+    if repeats := len(photos) - len(edits):
         progress.log.info("skipped %d images: their class already has them", repeats)
-    if not edits:
-        return model
+    if relinked:
+        progress.log.info("recorded new paths for %d of those", len(relinked))
     warn("moved", moves)
-    labels = sorted({photo.label for photo in edits.values()})
-    summary = f"add of {len(edits)} images to {listing.some(labels)}"
-    return without_empty_classes(model, album.edited(summary, edits))
+    labels = listing.some(sorted({photo.label for photo in edits.values()}))
+    summary = f"add of {len(edits)} images to {labels}" if edits else "add of new paths"
+    edits |= relinked
+    return without_empty_classes(model, album.edited(summary, edits)) if edits else model
 
 
 def without_empty_classes(model: Model, album: Album) -> Model:

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+import numbers
 from typing import Any, NamedTuple
 
 import jax
@@ -124,7 +125,8 @@ def predict(
 
 def level(model: Model, share: float) -> float:
     """Returns the score that about this share of the known classes' photos stay below."""
-    require(0 < share < 1, f"reject is a share between 0 and 1, such as 0.05, not {share}")
+    is_share = isinstance(share, numbers.Real) and 0 < share < 1
+    require(is_share, f"reject is a share between 0 and 1, such as 0.05, not {share!r}")
     albums.of(model, "choose a level to reject at")
     if model.confidence is None:
         raise UserError(f"cannot reject: {albums.TOO_FEW}")

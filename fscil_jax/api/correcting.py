@@ -1,6 +1,7 @@
 """Corrections to a model that keeps its photos' vectors. Each returns a new model."""
 
 import collections
+import functools
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +19,8 @@ from fscil_jax.paths import expanded
 def forget(model: Model, images: Inputs) -> Model:
     """Returns the model without these photos, which are found by content or by recorded path.
 
-    A folder stands for the photos in it, and for those that were in it when they were added.
+    A file's content comes first. A folder stands for the photos in it, and for those that were
+    in it when they were added.
     """
     album = albums.of(model, "forget a photo")
     is_list = isinstance(images, Iterable) and not isinstance(images, str | bytes)
@@ -28,8 +30,8 @@ def forget(model: Model, images: Inputs) -> Model:
     for number, part in enumerate(parts):
         items, name = inputs.listed(part, inputs.taken_by(model), is_list), f"image {number}"
         found = {key for key in features.hashes_of(model, items) if key in album.photos}
-        if isinstance(part, str | os.PathLike):
-            name = os.fspath(part)
+        if isinstance(part, str | os.PathLike) and not (found and expanded(part).is_file()):
+            require(name := os.fspath(part), "a path is empty")
             found |= {key for path in _spellings(name) for key in recorded.get(path, ())}
         keys |= found
         unknown += [] if found else [name]
@@ -39,11 +41,26 @@ def forget(model: Model, images: Inputs) -> Model:
     return albums.without_empty_classes(model, album.edited(f"forget of {len(keys)} images", edits))
 
 
+def relink(model: Model, images: Inputs) -> Model:
+    """Returns the model with new paths for those of its photos that are among these files."""
+    album, items = albums.of(model, "record paths"), inputs.listed(images, inputs.taken_by(model))
+    paths = [os.path.abspath(item) for item in items if isinstance(item, str)]  # noqa: PTH100
+    found = dict(zip(features.hashes_of(model, paths), paths, strict=True))
+    known = {key: album.photos[key] for key in found if key in album.photos}
+    require(known, "the model has none of these photos")
+    edits = {
+        k: photo._replace(path=found[k]) for k, photo in known.items() if photo.path != found[k]
+    }
+    summary = f"relink of {len(edits)} images"
+    return model._replace(album=album.edited(summary, edits)) if edits else model
+
+
 def rename(model: Model, old: str, new: str, merge: bool = False) -> Model:
     """Returns the model with a class renamed. With `merge`, `new` may be another of its classes."""
-    album, row, new = albums.of(model, "rename a class"), row_of(model, old), names.text(str(new))
+    album, row = albums.of(model, "rename a class"), row_of(model, old)
+    require(isinstance(new, str) and new.strip(), f"a class's name must be text, not {new!r}")
+    new = names.text(new if merge else new.strip())
     old, others = model.names[row], {*model.names} - {model.names[row]}
-    require(new.strip(), "a class's name must not be empty")
     if new == old:
         return model
     require(
@@ -73,14 +90,14 @@ def purge(model: Model, paths: bool = False) -> Model:
 
 
 def _by_path(album: Album) -> dict[str, list[str]]:
-    """Returns the photos that were at or below each path."""
-    found = collections.defaultdict(list)
+    """Returns the photos that were at or below each path, with or without its folders' links."""
+    found, real = collections.defaultdict(list), functools.cache(os.path.realpath)
     for key, photo in album.photos.items():
-        path = photo.path
-        while path:
+        folder, name = os.path.split(photo.path)
+        for path in {photo.path, os.path.join(real(folder), name)} if name else ():  # noqa: PTH118
             found[path].append(key)
-            parent = os.path.dirname(path)  # noqa: PTH120
-            path = "" if parent == path else parent
+            while path != (path := os.path.dirname(path)):  # noqa: PTH120
+                found[path].append(key)
     return found
 
 

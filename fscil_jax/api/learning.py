@@ -11,7 +11,7 @@ from fscil_jax.api.shapes import Takes
 from fscil_jax.data import listing
 from fscil_jax.data.names import text
 from fscil_jax.errors import require, require_choice
-from fscil_jax.methods import KINDS, Calibrated
+from fscil_jax.methods import KINDS, Calibrated, method_to_dict
 from fscil_jax.methods.method import Method
 from fscil_jax.model import Model, require_model
 from fscil_jax.models.encoder import Frozen
@@ -20,7 +20,7 @@ from fscil_jax.models.encoder import Frozen
 def fit(
     classes: Labelled | Model,
     encoder: encoders.Choice | None = None,
-    method: str | Method = "calibrated",
+    method: str | Method | None = None,
     weights: str | os.PathLike[str] = "",
     epochs: int = 30,
     keep: str | None = None,
@@ -32,9 +32,12 @@ def fit(
     vectors need no encoder, and keep one only if it is a model's. `keep` is "vectors" or "sums".
 
     `classes` may also be a model that keeps vectors. With an `encoder`, its photos are read again.
+    The `method` is by default that model's, and otherwise "calibrated".
     """
-    method, keeps_vectors = _method(method, keep)
-    if source := refitting.model_in(classes):
+    source = refitting.model_in(classes)
+    usual = method_to_dict(source.method)["kind"] if source and source.album else "calibrated"
+    method, keeps_vectors = _method(method or usual, keep)
+    if source:
         if encoder is None and not weights:
             return refitting.from_vectors(source, method, keeps_vectors)
         classes = refitting.paths_by_class(source)

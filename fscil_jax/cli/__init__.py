@@ -51,7 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except (KeyboardInterrupt, Preempted) as reason:
         again = "the same command" + ", without --fresh," * ("--fresh" in options)
-        print(f"\nstopped; {again} resumes or repeats it", file=sys.stderr)
+        advice = f"{again} resumes or repeats it"
+        if arguments[0] in learning.COMMANDS:  # A second undo, for one, would not be a repeat.
+            advice = "fscil info shows whether the model was saved before that"
+        print(f"\nstopped; {advice}", file=sys.stderr)
         return 143 if isinstance(reason, Preempted) else 130
 
 

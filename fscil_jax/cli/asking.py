@@ -34,6 +34,7 @@ def predict(arguments: list[str]) -> int:
 
     folder = None if values.sort_into is None else _sorting_folder(values.sort_into)
     model = fscil.load(values.model)
+    paths = _outside(folder, paths) if folder else paths
     outcomes = fscil.predict(model, paths, values.top, values.threshold, True, values.reject)
     answers = [answer for answer in outcomes if not answer.error]
     if folder:
@@ -84,6 +85,7 @@ def explain(arguments: list[str]) -> None:
     values = _with_format(top=5)
     (name,) = parsing.with_model(values, arguments, "CLASS")
     result = fscil.explain(fscil.load(values.model), name, values.top)
+    require(result.related or values.format == "json", "the model has no other class")
     relation = "was built from" if result.measure == "attention" else "is nearest to"
     table = Table(f"{result.label} {relation}", ["class", result.measure], result.related, 3)
     _show(values, result._asdict() | {"related": _records(result.related)}, table)
@@ -147,6 +149,17 @@ def _sorting_folder(given: str) -> pathlib.Path:
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     require(nearest.is_dir(), f"{nearest} is a file; --sort_into needs a folder")
     return folder
+
+
+def _outside(folder: pathlib.Path, paths: list[str]) -> list[str]:
+    """Returns the images, without the copies in `folder` unless those were asked for."""
+    from fscil_jax.api import inputs
+
+    def is_inside(path: str) -> bool:
+        return expanded(path).resolve().is_relative_to(folder.resolve())
+
+    found = ((path, file) for path in paths for file in inputs.listed(path, inputs.Takes()))
+    return [file for path, file in found if is_inside(path) or not is_inside(file)]
 
 
 def _with_format(*more: str, top: int | None = None, report: bool = False) -> flags.FlagValues:

@@ -75,6 +75,14 @@ def forget(arguments: list[str]) -> None:
     print(f"forgot {_images(old) - _images(new)} images; {_size(new)}")
 
 
+def relink(arguments: list[str]) -> None:
+    """Records where a model's photos are now, and changes no label."""
+    values = flags.FlagValues()
+    paths = parsing.with_model(values, arguments, "PATH", many=True)
+    old, new = _update(values, lambda model: fscil.relink(model, paths))
+    print("no path has changed" if new is old else "recorded the new paths")
+
+
 def rename(arguments: list[str]) -> None:
     """Renames a class, or merges it into another."""
     values = flags.FlagValues()
@@ -104,7 +112,7 @@ def purge(arguments: list[str]) -> None:
     print(f"erased {len(fscil.describe(old)['history'])} changes" + " and all paths" * values.paths)
 
 
-COMMANDS = {f.__name__: f for f in (fit, add, remove, forget, rename, undo, purge)}
+COMMANDS = {f.__name__: f for f in (fit, add, remove, forget, rename, relink, undo, purge)}
 
 
 def _update(

@@ -7,7 +7,7 @@ import pathlib
 import re
 from collections.abc import Collection
 
-from fscil_jax.data import listing, names
+from fscil_jax.data import listing, names, sorting
 from fscil_jax.errors import UserError, printable, require
 
 Classes = dict[str, list[str]]  # Each class's paths; names and paths in sorted order.
@@ -28,7 +28,9 @@ def classes_in(folder: pathlib.Path, known: Collection[str] = ()) -> Classes:
     classes: Classes = {}
     skipped, unknown = [], {}
     for entry in listing.entries(folder):
-        if listing.is_folder(entry):
+        if entry.name not in known and (reason := _why_no_class(entry)):
+            skipped.append(listing.Skipped(entry.path, reason))
+        elif listing.is_folder(entry):
             # A link back to the parent would put every class's images in this one.
             found = listing.below(entry.path, {os.path.realpath(folder)})
             classes.setdefault(name := names.text(entry.name), []).extend(found.pictures)
@@ -51,6 +53,14 @@ def classes_in(folder: pathlib.Path, known: Collection[str] = ()) -> Classes:
         which = printable(", ".join(joined[:3])) + (" and others" if joined[3:] else "")
         logging.getLogger("fscil_jax").warning("all sub-folders count as one class in %s", which)
     return classes
+
+
+def _why_no_class(entry: os.DirEntry[str]) -> str | None:
+    """Tells the folders that the commands themselves write."""
+    if entry.name == sorting.REJECTED:
+        return "the folder of rejected images"
+    is_model = any(pathlib.Path(entry).glob("state/*/checksums.json"))
+    return "a model's folder" if is_model else None
 
 
 def _require_no_inner_classes(

@@ -3,10 +3,12 @@
 import codecs
 import csv
 import io
+import itertools
 import os
 import pathlib
 import re
 import unicodedata
+from typing import Any
 
 from fscil_jax.data import listing
 from fscil_jax.errors import UserError, require
@@ -21,22 +23,25 @@ def classes_in(file: pathlib.Path) -> dict[str, list[str]]:
     """Returns each label's paths. They start at the file's folder, or else the current one."""
     text = _text(file)
     starts = file.parent, pathlib.Path()
-    readings = [(_rows(file, text, sign), start) for start in starts for sign in ",;\t"]
-    rows, start = max(readings, key=lambda reading: _plausibility(*reading))
+    readings = [(sign, start) for start in starts for sign in ",;\t"]
+    separator, start = max(readings, key=lambda pair: _plausibility(text, *pair))
+    rows = _rows(file, text, separator)
     require(
         rows and max(map(len, rows)) > 1, f"{file} must have a column of paths and one of labels"
     )
     rows = [row + [""] * (len(rows[0]) + 1 - len(row)) for row in rows]
     path_column, label_column, has_titles = _columns(file, rows, start)
     classes: dict[str, list[str]] = {}
-    skipped = []
+    skipped, missing = [], []
     for row in rows[has_titles:]:
         path, label = _unquoted(row[path_column]), _unquoted(row[label_column]).strip()
         require(path.strip() or not label, f"{file} has a row of {label!r} without a path")
         if label:
-            classes.setdefault(label, []).append(_found(start, path) or str(start / path))
+            classes.setdefault(label, []).append(found := _found(start, path))
+            missing += [] if found else [str(start / path)]
         elif path.strip():
             skipped.append(listing.Skipped(path, "no label"))
+    require(not missing, f"{file} names files that do not exist: {listing.some(missing)}")
     require(classes, f"{file} labels no image")
     listing.report(skipped)
     return dict(sorted(classes.items()))
@@ -61,17 +66,26 @@ def _text(file: pathlib.Path) -> str:
     return re.sub(r"\Asep=.\r?\n", "", text)  # A hint to Excel.
 
 
+def _reader(text: str, separator: str, strict: bool) -> Any:
+    lines = io.StringIO(text, newline="")
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
 def _rows(file: pathlib.Path, text: str, separator: str) -> Rows:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    reader, rows, line = _reader(text, separator, strict=True), [], 1
     try:
-        return [row for row in reader if any(map(str.strip, row))]
+        for row in reader:
+            rows += [row] if any(map(str.strip, row)) else []
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"cannot read {file}, line {reader.line_num}: {error}") from error
+        raise UserError(f"line {line} of {file} has a stray quote: {error}") from error
+    return rows
 
 
-def _plausibility(rows: Rows, start: pathlib.Path) -> tuple[int, int]:
+def _plausibility(text: str, separator: str, start: pathlib.Path) -> tuple[int, int]:
     """Returns how many of the first rows name a file, and how many have several cells."""
-    split = [row for row in rows[:_SAMPLE] if len(row) > 1]
+    first = itertools.islice(_reader(text[:100_000], separator, strict=False), _SAMPLE)
+    split = [row for row in first if len(row) > 1]
     return sum(any(_is_file(start, cell) for cell in row) for row in split), len(split)
 
 
@@ -84,7 +98,11 @@ def _columns(file: pathlib.Path, rows: Rows, start: pathlib.Path) -> tuple[int, 
     others = [i for i in used if i != path]
     titled = [titles.index(title) for title in _LABEL_TITLES if title in titles]
     first = rows[0][path].strip()
-    has_titles = not (_found(start, first) or first.lower().endswith(listing.SUFFIXES))
+    is_path = (
+        _found(start, first) or first.lower().endswith(listing.SUFFIXES) or {*first} & {*"/\\"}
+    )
+    is_label = len(others) == 1 and any(row[others[0]] == rows[0][others[0]] for row in rows[1:])
+    has_titles = titles[path] in _PATH_TITLES or not (is_path or is_label)
     labels = [i for i in titled if i != path and has_titles][:1] or others
     require(
         len(labels) == 1,

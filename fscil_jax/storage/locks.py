@@ -7,6 +7,7 @@ import filelock
 from etils import epath
 
 from fscil_jax import progress
+from fscil_jax.errors import UserError
 
 
 @contextlib.contextmanager
@@ -18,6 +19,8 @@ def locked(model: epath.Path) -> Iterator[None]:
     except filelock.Timeout:
         progress.log.info("waiting for another writer of %s", model)
         held = lock.acquire()
+    except OSError as error:
+        raise UserError(f"cannot change the model in {model}: {error.strerror}") from error
     with held:
         yield
 
