@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=15, help="Of every second class.")
     parser.add_argument("--held", type=int, default=8, help="Validation photos of each class.")
     parser.add_argument("--validation", action="store_true", help="Scores those, not the test's.")
+    parser.add_argument("--moved", type=int, default=250, help="The most that go off centre.")
     parser.add_argument("--cache", type=pathlib.Path, help="A folder that keeps the vectors.")
     options = parser.parse_args()
     hardware.configure()
@@ -75,7 +76,7 @@ def main() -> None:
     _show("unknown photos rejected", 100 * np.mean([answer.label is None for answer in answers]))
     _show("wrong labels found", np.mean([_found(fit, own, labels, seed) for seed in range(5)]))
 
-    some = slice(None, None, -(-len(test) // 250))
+    some = slice(None, None, -(-len(test) // options.moved))
     for alter in (wide, tall):
         moved = _accuracy(model, embed(test_paths[some], alter), truth[some])
         _show(

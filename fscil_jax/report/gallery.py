@@ -17,7 +17,7 @@ MOST = 300  # Thumbnails in one gallery.
 _SIDE = 160
 _MARK = "<!-- fscil-jax photo report -->"
 _STYLE = f"""
-section {{ display: grid; grid-template-columns: repeat(auto-fill, {_SIDE}px); gap: 1em;
+section {{ display: grid; grid-template-columns: repeat(auto-fill, {_SIDE}px); gap: .6em;
           margin-bottom: 1em }}
 figure {{ margin: 0; font-size: 13px; line-height: 1.3; overflow-wrap: anywhere }}
 figure > :first-child {{ display: block; width: {_SIDE}px; height: {_SIDE}px; object-fit: contain;
