@@ -1,4 +1,4 @@
-"""The steps from images to a fitted method. Runs and the photo commands both take these.
+"""The steps from images to a fitted method. Runs and the photo commands share them.
 
 Nothing here stores anything. Each step has one argument, `train` or `keep`, through which a run
 puts its cache around the slow part.
@@ -58,10 +58,10 @@ def embed(
     encoder: Frozen,
     images: Prepared,
     embedder: Embedder,
-    label: str = "embedding",
-    keep: Keep = lambda start, compute: compute(),
+    label: str,
+    keep: Keep,
 ) -> Views:
-    """Returns the images' features in each of the encoder's views."""
+    """Returns the images' features in each of the encoder's views, shard by shard."""
     length, shards = shard_length(images.side), []
     with progress.bar(label, len(images), "image", quiet=len(images) < 100) as bar:
         for start in range(0, len(images), length):

@@ -64,7 +64,7 @@ def test_a_model_of_vectors_takes_every_matrix_as_vectors():
         (lambda m: fscil.fit({"a": RNG.integers(256, size=(20, 64), dtype="u1")}), "ambiguous"),
         (lambda m: fscil.fit({"a": list(np.eye(9))}, encoder=m), "has 9 values, not 224"),
         (lambda m: fscil.fit({"a": np.eye(9)}, encoder=m), "224 values"),
-        (lambda m: fscil.export(m, "m.onnx"), r"cannot export as \.onnx"),
+        (lambda m: fscil.export(m, "m.pt"), r"cannot export as \.pt"),
         (lambda m: fscil.export(m, "m.TFLITE"), r"cannot export as \.TFLITE"),
     ],
     ids=range(14),

@@ -13,6 +13,7 @@ import photos
 import pytest
 
 from fscil_jax import cli, config
+from fscil_jax.api import encoders
 
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -96,7 +97,7 @@ def test_the_docs_quote_the_examples_as_they_are():
 @pytest.mark.slow
 def test_the_photo_pages_commands_and_snippets_run(tmp_path, monkeypatch, cached_weights, capsys):
     cached_weights("dinov2_small")
-    cached_weights("siglip_b16")
+    monkeypatch.setattr(encoders, "DEFAULT", encoders.FAST)  # Whose model is a fifth of the size.
     monkeypatch.chdir(tmp_path)
     for folder, names in (("photos", ("cat", "dog")), ("more", ("fox",)), ("test", ("cat", "fox"))):
         for name in names:

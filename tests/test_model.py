@@ -80,6 +80,7 @@ def test_answers_follow_the_variables_and_not_their_address(colours):
     assert answers(model) != before
 
 
+@pytest.mark.slow
 def test_fit_installs_no_signal_handler_and_writes_no_file(monkeypatch):
     calls = []
     monkeypatch.setattr(signal, "signal", lambda *arguments: calls.append(arguments))

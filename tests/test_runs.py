@@ -22,6 +22,7 @@ from fscil_jax.runner import checkpointing
 from fscil_jax.storage import checkpoints, knowledge_base
 from fscil_jax.training.task import Task, TrainState
 
+pytestmark = pytest.mark.slow
 DATA = toy.load()
 replace = dataclasses.replace
 

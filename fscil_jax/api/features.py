@@ -109,16 +109,15 @@ def extract(
             for name, encoder in read.items():
                 preprocessing = encoder.module.preprocessing
                 source = _Recorded(files, rows, preprocessing, preprocessing.size, None, notes)
+                embedder = _embedder(encoder.module, hardware.detect())
+                advance = bar.update if name == next(iter(read)) else lambda count: None
                 try:
-                    views[name] = _embedder(encoder.module, hardware.detect())(
-                        encoder.variables, source
-                    )
+                    views[name] = embedder(encoder.variables, source, advance)
                 except UserError:
                     _require_all_readable(files)  # Names the others too, without embedding them.
                     raise
             notes.pixels.clear()
             parts.append(method.select(views))
-            bar.update(len(rows))
     features = jax.tree.map(lambda *views: np.concatenate(views), *parts)
     return Extracted(features, [notes.hashes.get(i, "") for i in range(len(items))], notes.errors)
 

@@ -69,7 +69,8 @@ def save(model: Model, folder: PathLike) -> None:
     with locks.locked(path):
         require_vacant(path)
         (path / _UNFINISHED).touch()
-        (path / "encoder").rmtree(missing_ok=True)
+        for part in ("encoder", "vectors"):
+            (path / part).rmtree(missing_ok=True)
         if encoders:
             checkpoints.save(path / "encoder", variables, {"encoders": encoders, "sha256": sha256})
         _save_state(path, 0, model, sha256, {})
