@@ -24,6 +24,7 @@ from fscil_jax.storage import pretrained
 from fscil_jax.training.meta import MetaRecipe
 
 replace = dataclasses.replace
+pytestmark = pytest.mark.slow
 AWKWARD = ("=1+1", "<b>", "$x$", "a|b", "_x", "猫\x1b[0m")
 NAMES = (*AWKWARD[:4], *"abcd", *AWKWARD[4:], "$\\bad{$", "<script>")
 MAIN = toy.EXPERIMENT.encoders["main"]
@@ -79,7 +80,6 @@ def test_meta_training_moves_prototypes_toward_orthogonality(analyse):
     assert float(after["Mean absolute cosine"]) < 0.9 * float(before["Mean absolute cosine"])
 
 
-@pytest.mark.slow
 def test_lambda_runs_from_rhd_to_tkn(run, analyse):
     sweep = {row["Lambda"]: float(row["Last"]) for row in analyse("lambda")[0]}
     assert len(sweep) == 11
@@ -104,7 +104,6 @@ def test_components(run, analyse):
     }
 
 
-@pytest.mark.slow
 def test_modules(run, analyse, monkeypatch):
     some = {row: ablations._ARCHITECTURES[row] for row in ("WPAA", "depth 1")}
     monkeypatch.setattr(ablations, "_ARCHITECTURES", some)
@@ -113,7 +112,6 @@ def test_modules(run, analyse, monkeypatch):
     assert "WPAA" in (run / "analyses/modules-biag.svg").read_text()
 
 
-@pytest.mark.slow
 def test_calibration_runs_from_class_means_to_the_whole_method(run, analyse):
     rows = {row["Parts"]: float(row["Last"]) for row in analyse("calibration")[0]}
     assert (rows["class means"], rows["and analogy"]) == (

@@ -146,7 +146,7 @@ def launch(tmp_path, name, *flags):
     return json.loads((tmp_path / "runs" / name / "results.json").read_text())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_quickstart_learns_and_its_methods_differ(tmp_path):
     methods = launch(tmp_path, "quickstart")["methods"]
     assert list(methods) == ["prototype", "imprint", "teen", "biag", "biag_literal", "calibrated"]

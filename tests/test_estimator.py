@@ -55,7 +55,7 @@ print(json.dumps([about, *(output.tolist() for output in outputs)]))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_onnx_runtime_gives_predicts_answers_for_two_encoders(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "_processor", dict)  # So that predict computes in float32.
     networks = {

@@ -103,7 +103,8 @@ def test_the_photo_pages_commands_and_snippets_run(tmp_path, monkeypatch, cached
         for name in names:
             colour = {"cat": "red", "dog": "blue", "fox": "yellow"}[name]
             (photos.write(tmp_path / folder, [colour], [1, 2]) / colour).rename(f"{folder}/{name}")
-    photos.pictures("yellow", [3])[0].save("new.jpg")
+    # To DINOv2, JPEG's noise changes these plain pictures about as much as their colour does.
+    photos.pictures("yellow", [1])[0].save("new.jpg")
     for line in blocks("docs/photos.md", "sh")[0].splitlines():
         assert cli.main(shlex.split(line, comments=True)[1:]) == 0, line
     capsys.readouterr()

@@ -116,7 +116,7 @@ def test_sessions_are_not_shared_between_other_shots_or_features(change, tmp_pat
     assert len(evaluated) == 4
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_runs_share_stages_resume_and_outlive_one_that_diverges(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(runner.page, "render", lambda *arguments: "")
 

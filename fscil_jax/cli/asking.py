@@ -85,7 +85,8 @@ def explain(arguments: list[str]) -> None:
     values = _with_format(top=5)
     (name,) = parsing.with_model(values, arguments, "CLASS")
     result = fscil.explain(fscil.load(values.model), name, values.top)
-    require(result.related or values.format == "json", "the model has no other class")
+    if not result.related:
+        parsing.note(f"no other class of the model is related to {printable(result.label)}")
     relation = "was built from" if result.measure == "attention" else "is nearest to"
     table = Table(f"{result.label} {relation}", ["class", result.measure], result.related, 3)
     _show(values, result._asdict() | {"related": _records(result.related)}, table)
