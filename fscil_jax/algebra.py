@@ -22,3 +22,11 @@ def cosine(a: Float[Array, "n d"], b: Float[Array, "c d"]) -> Float[Array, "n c"
 def per_channel(vector: Float[Array, " d"], like: Array) -> Array:
     """Returns `vector` with the rank of `like`, so that no broadcast is implicit."""
     return jax.lax.broadcast_to_rank(vector, like.ndim)
+
+
+def apart(x: Array) -> Array:
+    """Returns `x`, which XLA must store as it is, and not merge into the steps around it.
+
+    On a CPU, a merged step can miss a fast kernel, or be computed once for each of its readers.
+    """
+    return jax.lax.optimization_barrier(x)

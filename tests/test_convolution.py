@@ -1,14 +1,15 @@
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from fscil_jax import hardware
-from fscil_jax.models import winograd
+from fscil_jax.models import normalisation, winograd
 from fscil_jax.models.convolution import convolve
-from fscil_jax.models.layers import Arithmetic
+from fscil_jax.models.layers import Arithmetic, halve
 
 # Images, height, width, channels, taps, stride. The last is large enough to be summed in blocks.
 SHAPES = [
@@ -80,3 +81,32 @@ def test_winograd_equals_lax_conv_and_serves_wide_float32_training(size):
     actual = jax.jit(functools.partial(values_and_gradients, fast))(x, kernel)
     for a, b in zip(actual, values_and_gradients(convolve, x, kernel), strict=True):
         np.testing.assert_allclose(a, b, atol=5e-5 * np.abs(b).max())
+
+
+def test_winograd_in_bfloat16_errs_as_little_as_a_few_roundings():
+    rng = np.random.default_rng(0)
+    x = jnp.asarray(rng.normal(size=(8, 5, 6, 256)), jnp.bfloat16)
+    kernel = jnp.asarray(rng.normal(size=(3, 3, 256, 264)), jnp.bfloat16)
+    assert winograd.pays(x, kernel, 1)
+    fast = functools.partial(convolve, path="matmul", train=True)
+    actual = jax.jit(functools.partial(values_and_gradients, fast))(x, kernel)
+    expected = values_and_gradients(convolve, jnp.float32(x), jnp.float32(kernel))
+    for a, b in zip(actual, expected, strict=True):
+        assert np.linalg.norm(np.float32(a) - b) < 0.008 * np.linalg.norm(b)
+
+
+def test_the_cpus_normalisation_and_pooling_have_jaxs_gradients():
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.integers(3, size=(4, 5, 6, 3)))  # Many windows have equal maxima.
+    scale, bias = np.float32(rng.normal(size=(2, 3)))
+
+    def gradients(normalise, path):
+        def loss(x, scale, bias):
+            outputs = normalise(halve(x, path) + x[:, :2, :3], scale, bias)
+            return sum(jnp.sin(y + jnp.arange(y.size).reshape(y.shape)).sum() for y in outputs)
+
+        return jax.jit(jax.value_and_grad(loss, (0, 1, 2)))(x, scale, bias)
+
+    expected = gradients(normalisation.normalise, "xla")
+    actual = gradients(normalisation.normalise_on_cpu, "matmul")
+    chex.assert_trees_all_close(actual, expected, atol=2e-5)

@@ -7,7 +7,7 @@ itself, and far slower still inside a `scan`. The fast paths restate them as wha
 - `onednn`: forward convolutions. Compile it with `Hardware.jit`, which switches oneDNN on.
 - `matmul`: matrix products, for ARM and other JAX builds without oneDNN.
 
-In float32 training, both hand their wide 3 x 3 layers to `winograd`.
+In training, both hand their wide 3 x 3 layers to `winograd`.
 """
 
 import functools
@@ -19,6 +19,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from fscil_jax.algebra import apart
 from fscil_jax.hardware.arithmetic import Path
 from fscil_jax.models import winograd
 
@@ -85,13 +86,13 @@ def _lax(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
 def _onednn_kernel_gradient(x: Maps, dy: Maps, taps: int, stride: int) -> Kernel:
     """A 3-D convolution of `x` by `dy`, with images as channels and channels as the long axis."""
     if taps == 1:
-        return jnp.einsum("nhwc,nhwf->cf", x, dy)[None, None]
+        return jnp.einsum("nhwc,nhwf->cf", apart(x), apart(dy))[None, None]
     half = taps // 2
     padding = [(half, (dy.shape[i] - 1) * stride + 1 + half - x.shape[i]) for i in (1, 2)]
 
     def gradient(x: Maps, dy: Maps) -> Kernel:
         return lax.conv_general_dilated(
-            _moved(lambda x: x.transpose(1, 2, 3, 0)[None], x),
+            _moved(lambda x: x.transpose(0, 2, 3, 4, 1), apart(x[None])),
             _moved(lambda dy: dy.transpose(1, 2, 0, 3)[:, :, None], dy),
             window_strides=(1, 1, 1),
             padding=[*padding, (0, 0)],

@@ -5,10 +5,14 @@ import functools
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from fscil_jax.algebra import per_channel
-from fscil_jax.hardware.arithmetic import Arithmetic
+from fscil_jax.algebra import apart
+from fscil_jax.hardware.arithmetic import Arithmetic, Path
+from fscil_jax.models import normalisation
 from fscil_jax.models.convolution import Maps, convolve
+
+Windows = Float[Array, "n height 2 width 2 channels"]
 
 
 class ConvNorm(nn.Module):
@@ -32,26 +36,20 @@ class ConvNorm(nn.Module):
 
         def convolved(kernel: jax.Array) -> Maps:
             y = convolve(x.astype(dtype), kernel.astype(dtype), self.stride, path, train)
-            return halve(y) if self.pool else y
-
-        def affine(mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
-            gain = scale * jax.lax.rsqrt(variance + 1e-5)
-            return per_channel(gain, x), per_channel(bias - mean * gain, x)
+            return halve(y, path) if self.pool else y
 
         if not train:
             # Frozen statistics fold into the kernel, which saves a pass over the activations.
-            gain, shift = affine(mean.value, variance.value)
+            gain, shift = normalisation.affine(scale, bias, mean.value, variance.value)
             if self.pool:  # A negative gain does not pass through a maximum.
                 return (convolved(kernel) * gain + shift).astype(dtype)
             return convolved(kernel * gain) + shift.astype(dtype)
 
-        y = convolved(kernel).astype(jnp.float32)
-        batch_mean = y.mean((0, 1, 2))
-        batch_variance = jnp.maximum(jnp.square(y).mean((0, 1, 2)) - jnp.square(batch_mean), 0)
+        normalise = normalisation.normalise if path == "xla" else normalisation.normalise_on_cpu
+        y, batch_mean, batch_variance = normalise(convolved(kernel), scale, bias)
         mean.value = 0.9 * mean.value + 0.1 * batch_mean
         variance.value = 0.9 * variance.value + 0.1 * batch_variance
-        gain, shift = affine(batch_mean, batch_variance)
-        return (y * gain + shift).astype(dtype)
+        return y
 
 
 class Staged(nn.Module):
@@ -67,11 +65,26 @@ class Staged(nn.Module):
         return dict(zip(names, self.widths, strict=True))
 
 
-def halve(x: Maps) -> Maps:
+def halve(x: Maps, path: Path = "xla") -> Maps:
     """Returns the maximum over 2 x 2 windows. An odd last row or column is dropped."""
     n, height, width, channels = x.shape
     x = x[:, : height // 2 * 2, : width // 2 * 2].reshape(n, -1, 2, width // 2, 2, channels)
-    return x.max((2, 4))
+    return x.max((2, 4)) if path == "xla" else _maximum_on_cpu(x)
+
+
+@jax.custom_jvp
+def _maximum_on_cpu(windows: Windows) -> Maps:
+    return windows.max((2, 4))
+
+
+@_maximum_on_cpu.defjvp
+def _maximum_gradient(primals: tuple[Windows], tangents: tuple[Windows]) -> tuple[Maps, Maps]:
+    """Equal maxima share the gradient, as in JAX's own rule, which is slow to count them."""
+    (windows,), (changes,) = primals, tangents
+    best = windows.max((2, 4))
+    ties = sum(jnp.float32(windows[:, :, i, :, j] == best) for i in (0, 1) for j in (0, 1))
+    shares = apart(jnp.reciprocal(ties).astype(best.dtype))
+    return best, shares * jnp.where(windows == best[:, :, None, :, None], changes, 0).sum((2, 4))
 
 
 def max_pool(x: Maps) -> Maps:

@@ -21,6 +21,7 @@ class ResNet12(Staged):
             y = nn.leaky_relu(layer(name=f"{name}_second")(y, train), 0.1)
             y = layer(name=f"{name}_third")(y, train)
             y += layer(size=1, name=f"{name}_shortcut")(x, train)
-            x = nn.leaky_relu(halve(y), 0.1)  # The two commute, and this order is cheaper.
+            # Pooling and the activation commute, and this order is cheaper.
+            x = nn.leaky_relu(halve(y, self.arithmetic.convolution), 0.1)
             pooled[name] = x.astype("float32").mean((1, 2))
         return pooled
