@@ -13,6 +13,7 @@ from fscil_jax.methods.table import State
 from fscil_jax.models.encoder import Frozen
 
 FORMAT = 2  # Of saved models.
+UNREAD = {"unread": None}  # The variables of an encoder that was opened without its weights.
 
 
 class Model(NamedTuple):
@@ -62,4 +63,12 @@ def require_model(value: object) -> None:
     require(
         isinstance(value, Model),
         f"the first argument must be a model, not {reprlib.repr(value)}{hint}",
+    )
+
+
+def require_weights(encoders: Mapping[str, Frozen]) -> None:
+    """Raises if the encoders are of a model that was opened without their weights."""
+    require(
+        not any("unread" in encoder.variables for encoder in encoders.values()),
+        "this needs the encoder's weights, but the model was opened with with_weights=False",
     )

@@ -14,6 +14,7 @@ from hypothesis import strategies
 from PIL import ImageOps
 
 import fscil_jax as fscil
+from fscil_jax import hardware
 from fscil_jax.data import pictures
 from fscil_jax.methods import METHODS, BiAG, LiteralBiAG
 
@@ -234,3 +235,5 @@ def test_the_defaults_learn_grocery_photos_and_find_them_off_centre(real_data, c
         files = sorted((real_data / "grocery/test" / name).iterdir())[:4]
         test[name] = [ImageOps.pad(pictures.decode(f), (400, 144), centering=(0, 0)) for f in files]
     assert fscil.evaluate(model, test).accuracy > 85
+    rounds = [encoder["int8"] for encoder in fscil.describe(model)["encoders"].values()]
+    assert rounds == [hardware.detect().has_int8] * 2

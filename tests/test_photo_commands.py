@@ -138,9 +138,11 @@ def test_a_damaged_model_gets_a_clear_error(fscil, tmp_path, part, damage):
         largest.write_bytes(largest.read_bytes()[::-1])
     else:
         (largest if damage == "missing" else folder / "notes.json").unlink()
-    status, _, err = fscil("info")
+    status, _, err = fscil("predict", "any.png")
     assert (status, err.count("\n")) == (1, 1)
     assert f"{part} is damaged" in err
+    # `info` reads no weights, and so sees only that one is missing.
+    assert fscil("info")[2] == ("" if (part, damage) == ("encoder", "flipped") else err)
 
 
 def test_a_newer_format_gets_a_clear_error(fscil, tmp_path):

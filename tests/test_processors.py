@@ -59,8 +59,8 @@ def task_of(network, stage, machine):
 @pytest.mark.parametrize(
     ("system", "machine", "flags", "precision", "expected"),
     [
-        ("Linux", "x86_64", "avx2 avx512_bf16", "auto", ("bfloat16", ONEDNN)),
-        ("Linux", "x86_64", "avx2 avx512_bf16", "float32", ("float32", ONEDNN)),
+        ("Linux", "x86_64", "avx2 avx512_bf16 avx512_vnni", "auto", ("bfloat16", ONEDNN)),
+        ("Linux", "x86_64", "avx2 avx512_bf16 avx512_vnni", "float32", ("float32", ONEDNN)),
         ("Linux", "x86_64", "avx2", "auto", ("float32", ONEDNN)),
         ("Linux", "aarch64", "", "auto", ("float32", "matmul")),
         ("Darwin", "arm64", "", "auto", ("float32", "matmul")),
@@ -74,6 +74,7 @@ def test_every_cpu_takes_a_fast_path(monkeypatch, system, machine, flags, precis
     monkeypatch.setattr(platform, "machine", lambda: machine)
     monkeypatch.setattr(hardware.machine, "_processor", lambda: {"flags": flags})
     assert hardware.detect(precision).arithmetic == expected
+    assert hardware.detect(precision).has_int8 == (expected == ("bfloat16", "onednn"))
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,10 @@ def describe(model: Model) -> dict[str, Any]:
     classes = zip(model.names, model.image_hashes, model.arrivals, strict=True)
     return {
         "format": model.format,
-        "encoders": {name: pretrained.describe(e.module) for name, e in model.encoders.items()},
+        "encoders": {
+            name: pretrained.describe(encoder.module) | {"int8": encoder.module.int8}
+            for name, encoder in model.encoders.items()
+        },
         "method": method_to_dict(model.method),
         "keeps": "vectors" if model.album else "sums",
         "has_probabilities": model.confidence is not None,

@@ -13,7 +13,7 @@ from fscil_jax.api.inputs import Examples
 from fscil_jax.data.protocol import Part
 from fscil_jax.errors import require
 from fscil_jax.methods.method import JOIN, Method
-from fscil_jax.model import Model
+from fscil_jax.model import Model, require_weights
 from fscil_jax.models.encoder import EncoderSettings, Frozen
 from fscil_jax.models.networks import NETWORKS
 from fscil_jax.paths import expanded
@@ -56,6 +56,7 @@ def model_of(choice: Choice) -> Model:
         f"{pretrained.CHOICES}, not {choice!r}",
     )
     model = choice if isinstance(choice, Model) else knowledge_base.load(choice)
+    require_weights(model.encoders)
     stale = {name: e._replace(classifier_is_stale=True) for name, e in model.encoders.items()}
     return model._replace(encoders=stale)
 
@@ -69,13 +70,14 @@ def reading(method: Method, choice: str | Model) -> Method:
 
 
 def new(
-    choice: str, method: Method, given: Examples, weights: str, epochs: int
+    choice: str, method: Method, given: Examples, weights: str, epochs: int, int8: bool
 ) -> Mapping[str, Frozen]:
     """Returns a network as the frozen encoder for `given`, whose images `method` will read."""
     files = features.as_files(given.items)
     features.require_openable(files)
     if choice in _NETWORKS:
-        return _for_whole_pictures(_NETWORKS[choice], method, given, weights)
+        int8 = int8 and hardware.detect().has_int8
+        return _for_whole_pictures(_NETWORKS[choice], method, given, weights, int8)
     is_trained = choice in NETWORKS and NETWORKS[choice].published is None
     stages = ("supervised",) if is_trained else ()
     settings = EncoderSettings(choice, weights, head="cosine", stages=stages)
@@ -92,7 +94,7 @@ def new(
 
 
 def _for_whole_pictures(
-    networks: tuple[str, ...], method: Method, given: Examples, weights: str
+    networks: tuple[str, ...], method: Method, given: Examples, weights: str, int8: bool
 ) -> dict[str, Frozen]:
     """Returns pretrained networks that stretch a picture, since a crop would lose its edges."""
     encoders, read = {}, method.views_by_encoder(names := _names(networks))
@@ -103,7 +105,7 @@ def _for_whole_pictures(
             encoder = initial.encoder(settings, None, given.names, seed=0)
             usual = encoder.module.preprocessing
             whole = dataclasses.replace(usual, resize=usual.size, fit="stretch")
-            module = encoder.module.clone(preprocessing=whole)
+            module = encoder.module.clone(preprocessing=whole, int8=int8)
             encoders[name] = Frozen(module, jax.device_put(encoder.variables), True)
     features.read_by(method, encoders)  # It raises if a view is missing.
     return encoders

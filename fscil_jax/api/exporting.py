@@ -15,7 +15,7 @@ from fscil_jax import hardware, paths
 from fscil_jax.api import features, onnx_export
 from fscil_jax.embedding import embed_batch
 from fscil_jax.errors import require
-from fscil_jax.model import Model, require_model
+from fscil_jax.model import Model, require_model, require_weights
 
 _NAME = "fscil_jax_model"
 
@@ -27,6 +27,7 @@ def export(model: Model, file: paths.PathLike) -> None:
     "about" is JSON of "classes" and "preprocessing". Only an earlier export is overwritten.
     """
     require_model(model)
+    require_weights(model.encoders)
     path = paths.expanded(file)
     require(path.parent.is_dir(), f"there is no folder {path.parent}")
     require(not path.exists() or _is_export(path), f"{path} exists and is not an exported model")

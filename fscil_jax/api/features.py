@@ -18,7 +18,7 @@ from fscil_jax.api import inputs
 from fscil_jax.data import format1, images, pictures
 from fscil_jax.errors import UserError, require
 from fscil_jax.methods.method import Method
-from fscil_jax.model import Model
+from fscil_jax.model import Model, require_weights
 from fscil_jax.models.encoder import Frozen
 from fscil_jax.models.preprocessing import Preprocessing
 
@@ -99,6 +99,7 @@ def extract(
     if inputs.are_vectors(items):
         return from_vectors(items, method, widths)
     require(encoders, "this model was fitted on feature vectors, so it takes no images")
+    require_weights(encoders)
     files, read = as_files(items), read_by(method, encoders)
     if not keep_going:
         require_openable(files)

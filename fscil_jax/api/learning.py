@@ -24,12 +24,14 @@ def fit(
     weights: str | os.PathLike[str] = "",
     epochs: int = 30,
     keep: str | None = None,
+    int8: bool = True,
 ) -> Model:
     """Returns a model of `classes`: a folder of class folders, a CSV, or images by class name.
 
     `encoder` is a pretrained network, whose `weights` may be in a local folder; another network,
     which is trained for `epochs`; or a model or its folder, whose encoders are reused. Feature
     vectors need no encoder, and keep one only if it is a model's. `keep` is "vectors" or "sums".
+    With `int8`, the default encoder and its two networks round to 8 bits if that is faster here.
 
     `classes` may also be a model that keeps vectors. With an `encoder`, its photos are read again.
     The `method` is by default that model's, and otherwise "calibrated".
@@ -57,7 +59,7 @@ def fit(
         require(chosen or isinstance(method.views, str), "a method with several views needs images")
     elif is_network:
         method = encoders.reading(method, str(encoder))
-        chosen = encoders.new(str(encoder), method, given, os.fspath(weights), epochs)
+        chosen = encoders.new(str(encoder), method, given, os.fspath(weights), epochs, int8)
     embedded = features.extract(chosen, method, given.items, widths)
     if keeps_vectors:
         return albums.derived(chosen, method, Album(albums.photos_of(given, embedded, session=0)))

@@ -70,7 +70,7 @@ def audit(arguments: list[str]) -> None:
     parsing.with_model(values, arguments)
     from fscil_jax.report import photo_pages
 
-    result = fscil.audit(fscil.load(values.model), values.report)
+    result = fscil.audit(fscil.load(values.model, with_weights=False), values.report)
     content = {key: _records(rows) for key, rows in result._asdict().items()}
     content["suspects"] = [
         {"path": s.path, "label": s.label, "suggested": s.suggested} for s in result.suspects
@@ -84,7 +84,7 @@ def explain(arguments: list[str]) -> None:
 
     values = _with_format(top=5)
     (name,) = parsing.with_model(values, arguments, "CLASS")
-    result = fscil.explain(fscil.load(values.model), name, values.top)
+    result = fscil.explain(fscil.load(values.model, with_weights=False), name, values.top)
     if not result.related:
         parsing.note(f"no other class of the model is related to {printable(result.label)}")
     relation = "was built from" if result.measure == "attention" else "is nearest to"
@@ -98,8 +98,11 @@ def info(arguments: list[str]) -> None:
 
     values = _with_format()
     parsing.with_model(values, arguments)
-    about = fscil.describe(fscil.load(values.model))
-    networks = [f"{e['network']} at {e['size']} px" for e in about["encoders"].values()]
+    about = fscil.describe(fscil.load(values.model, with_weights=False))
+    networks = [
+        f"{e['network']} at {e['size']} px" + " in int8" * e["int8"]
+        for e in about["encoders"].values()
+    ]
     facts = {
         "format": about["format"],
         "encoder": ", ".join(networks) or "none: it takes feature vectors",

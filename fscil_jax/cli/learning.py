@@ -13,7 +13,7 @@ def fit(arguments: list[str]) -> None:
     """Learns a new model from a folder of class folders, a CSV, or another model's photos."""
     values = flags.FlagValues()
     about = {
-        "encoder": "A network, hf:REPOSITORY or a model's folder. dinov2_small is four times as "
+        "encoder": "A network, hf:REPOSITORY or a model's folder. dinov2_small is three times as "
         "fast as the default, and less accurate. Default: siglip_dinov2",
         "method": "How classes are told apart. Default: calibrated",
         "weights": "A folder with the pretrained network's file, in place of a download.",
@@ -26,6 +26,10 @@ def fit(arguments: list[str]) -> None:
     flags.DEFINE_enum(
         "keep", None, ["vectors", "sums"], sentence + "method can.", flag_values=values
     )
+    sentence = (
+        "Rounds the default encoder to 8 bits where that is faster, unless you give --noint8."
+    )
+    flags.DEFINE_bool("int8", True, sentence, flag_values=values)
     (source,) = parsing.with_model(values, arguments, "SOURCE")
     from fscil_jax.storage import knowledge_base
 
@@ -50,7 +54,7 @@ def add(arguments: list[str]) -> None:
         values.label is not None or not paths[1:], "give one folder or CSV, or else --label=NAME"
     )
     source = paths[0] if values.label is None else {values.label: paths}
-    old, new = _update(values, lambda model: fscil.add(model, source))
+    old, new = _update(values, lambda model: fscil.add(model, source), with_weights=True)
     before, after = (dict(zip(m.names, m.image_hashes, strict=True)) for m in (old, new))
     refined = sum(before[name] != after[name] for name in new.classes if name in before)
     moved = sum(len({*keys} - {*after.get(name, ())}) for name, keys in before.items())
@@ -116,7 +120,9 @@ COMMANDS = {f.__name__: f for f in (fit, add, remove, forget, rename, relink, un
 
 
 def _update(
-    values: flags.FlagValues, change: Callable[["fscil.Model"], "fscil.Model"]
+    values: flags.FlagValues,
+    change: Callable[["fscil.Model"], "fscil.Model"],
+    with_weights: bool = False,
 ) -> tuple["fscil.Model", "fscil.Model"]:
     """Returns the saved model before and after the change."""
     before = []
@@ -125,7 +131,7 @@ def _update(
         before.append(model)
         return change(model)
 
-    after = fscil.update(values.model, noting)
+    after = fscil.update(values.model, noting, with_weights)
     return before[0], after
 
 

@@ -22,16 +22,19 @@ def detect(precision: str = "auto") -> Hardware:
     """Returns the fastest convolution here: in bfloat16 if the hardware has it, else float32."""
     device = jax.local_devices()[0]
     path: Path = "xla"
+    has_int8 = False
     if device.platform == "cpu":
-        has_bfloat16 = "avx512_bf16" in _processor().get("flags", "")
+        flags = _processor().get("flags", "")
+        has_bfloat16 = "avx512_bf16" in flags
         # XLA's oneDNN kernels are known to work only there. Matrix products are fast everywhere.
         is_linux_x86 = (platform.system(), platform.machine()) == ("Linux", "x86_64")
         path = "onednn" if is_linux_x86 and jax.__version_info__ >= (0, 11) else "matmul"
+        has_int8 = path == "onednn" and "avx512_vnni" in flags
     else:  # NVIDIA's cards multiply bfloat16 from compute capability 8 on.
         major = str(getattr(device, "compute_capability", "8")).partition(".")[0]
         has_bfloat16 = not major.isdigit() or int(major) >= 8
     dtype = "bfloat16" if has_bfloat16 and precision == "auto" else "float32"
-    return Hardware(Arithmetic(dtype, path))
+    return Hardware(Arithmetic(dtype, path), has_int8 and precision == "auto")
 
 
 def exact_products() -> contextlib.AbstractContextManager[Any]:

@@ -1,5 +1,6 @@
 """The devices as one mesh: compiling for them, and putting arrays on them."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -27,11 +28,16 @@ class Hardware:
     """The devices, and the arithmetic that encoders use on them."""
 
     arithmetic: Arithmetic = Arithmetic()
+    has_int8: bool = False  # Whether 8-bit matrix products are the fastest here.
 
     @property
     def mesh(self) -> jax.sharding.Mesh:
         """All devices of all hosts, along one axis."""
         return jax.sharding.Mesh(jax.devices(), ("batch",))
+
+    def tracing(self) -> contextlib.AbstractContextManager[Any]:
+        """Returns the context in which `sharded` divides arrays among these devices."""
+        return jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh)
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         """Returns `function` compiled for the mesh, with the options that the arithmetic needs.
@@ -41,7 +47,7 @@ class Hardware:
 
         @functools.wraps(function)
         def on_mesh(*arguments: Any) -> Any:
-            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+            with self.tracing():
                 return function(*arguments)
 
         options["compiler_options"] = _OPTIONS[self.arithmetic.convolution]

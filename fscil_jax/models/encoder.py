@@ -85,6 +85,7 @@ class Encoder(nn.Module):
     classes: int = 0
     arithmetic: Arithmetic = Arithmetic()
     config: NetworkConfig = NetworkConfig(None)  # By default, of `NETWORKS[settings.network]`.
+    int8: bool = False  # Whether a transformer may use `models/int8.py`, where that is faster.
 
     def __post_init__(self) -> None:
         if self.config.module is None:
@@ -94,7 +95,8 @@ class Encoder(nn.Module):
         super().__post_init__()
 
     def setup(self) -> None:
-        self.network = self.config.module.clone(arithmetic=self.arithmetic)
+        rounding = {"int8": True} if self.int8 else {}
+        self.network = self.config.module.clone(arithmetic=self.arithmetic, **rounding)
         if self.settings.projection:
             self.projection = nn.Dense(self.settings.projection)
         if self.settings.stages:

@@ -57,7 +57,8 @@ class NetworkConfig:
 
 def _fields(module: Any) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(module) if field.init]
-    return {n: getattr(module, n) for n in names if n not in ("arithmetic", "name", "parent")}
+    set_by_the_encoder = "arithmetic", "int8", "name", "parent"
+    return {name: getattr(module, name) for name in names if name not in set_by_the_encoder}
 
 
 def _is_json(value: Any) -> bool:

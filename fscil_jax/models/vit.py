@@ -1,16 +1,25 @@
 """A vision transformer (Dosovitskiy et al., 2021) that also serves DINOv2, CLIP and SigLIP."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, PyTree
 
+from fscil_jax.algebra import per_channel
 from fscil_jax.hardware.arithmetic import Arithmetic
+from fscil_jax.models import int8
 from fscil_jax.models.convolution import Maps
 
 Tokens = Float[Array, "n tokens d"]
+Rows = tuple[int, ...] | None  # Positions of tokens; None is all of them.
+# The class token, or else the mean patch, after each block but the last; and the last one's tokens.
+Passed = tuple[list[Array], Callable[[Rows], Array]]
 _EARLIER = 3  # Blocks before the last whose class token is a view.
 _NORMAL = nn.initializers.normal(0.02)
 
@@ -31,8 +40,9 @@ def attend(
 ) -> Float[Array, "n q d"]:
     """Returns each query's weighted mean of the values, with the heads side by side."""
     n, _, count, head_width = queries.shape
-    logits = (queries @ keys.mT).astype(jnp.float32) / math.sqrt(head_width)
-    attended = nn.softmax(logits).astype(values.dtype) @ values
+    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+    logits = product("nhqe,nhke->nhqk", queries, keys) / math.sqrt(head_width)
+    attended = product("nhqk,nhke->nhqe", nn.softmax(logits).astype(values.dtype), values)
     return attended.swapaxes(1, 2).reshape(n, count, -1)
 
 
@@ -44,20 +54,25 @@ class _Layers(nn.Module):
     activation: str
     epsilon: float
     dtype: str
+    in_int8: tuple[str, ...]  # The names of the dense layers that round to 8 bits.
 
     @nn.nowrap
     def _dense(self, name: str, width: int, x: Array) -> Array:
+        if name in self.in_int8:
+            layer: PyTree = self.get_variable("params", name)
+            return int8.product(x, layer["kernel"]) + per_channel(layer["bias"], x)
         return nn.Dense(width, dtype=self.dtype, name=name)(x)
 
     @nn.nowrap
     def _norm(self, name: str, x: Array) -> Array:
-        return nn.LayerNorm(self.epsilon, dtype=self.dtype, name=name)(x)
+        dtype = "float32" if self.in_int8 else self.dtype
+        return nn.LayerNorm(self.epsilon, dtype=dtype, name=name)(x)
 
     @nn.nowrap
     def _by_head(self, name: str, parts: int, x: Tokens) -> Float[Array, "parts n heads tokens e"]:
         """Returns several linear maps of the tokens, each divided among the heads."""
         n, tokens, width = x.shape
-        mapped = self._dense(name, parts * width, x)
+        mapped = self._dense(name, parts * width, x).astype(self.dtype)
         return mapped.reshape(n, tokens, parts, self.heads, -1).transpose(2, 0, 3, 1, 4)
 
     @nn.nowrap
@@ -69,16 +84,14 @@ class _Layers(nn.Module):
 class Block(_Layers):
     """Self-attention, then an MLP. DINOv2's LayerScale is folded into `mix` and `narrow`."""
 
-    class_token: bool
-    registers: int
-
     @nn.compact
-    def __call__(self, x: Tokens, _: None) -> tuple[Tokens, Float[Array, "n d"]]:
-        """Returns the tokens, and the class token or else the mean patch, which `scan` collects."""
+    def __call__(self, x: Tokens, rows: Rows = None) -> Float[Array, "n rows d"]:
+        """Returns the new tokens: all, or only those in `rows`, which still attend to all."""
         queries, keys, values = self._by_head("qkv", 3, self._norm("attention_norm", x))
+        if rows is not None:
+            x, queries = x[:, np.array(rows)], queries[:, :, np.array(rows)]
         x += self._dense("mix", x.shape[-1], attend(queries, keys, values))
-        x += self._mlp(x)
-        return x, x[:, 0] if self.class_token else x[:, self.registers :].mean(1)
+        return x + self._mlp(x)
 
 
 class AttentionPooling(_Layers):
@@ -111,6 +124,7 @@ class ViT(nn.Module):
     pooling: str = "token"
     projection: int = 0  # The width of a linear layer after the pooling, as in CLIP; 0 is none.
     arithmetic: Arithmetic = Arithmetic()
+    int8: bool = False  # Whether the blocks' dense layers round to 8 bits, when frozen on a CPU.
     extras = ("centre",)
 
     @property
@@ -121,32 +135,73 @@ class ViT(nn.Module):
 
     @nn.compact
     def __call__(self, x: Maps, train: bool = False) -> dict[str, Float[Array, "n d"]]:
-        n, grid = len(x), x.shape[1] // self.patch
-        heads, mlp_width = self.heads or self.width // 64, self.mlp_width or 4 * self.width
-        shared = heads, mlp_width, self.activation, self.epsilon, self.arithmetic.dtype
-
-        # The blocks are one function of stacked parameters, so they compile once.
-        stack = nn.scan(Block, {"params": 0}, split_rngs={"params": True}, length=self.depth)
-        blocks = stack(*shared, self.class_token, self.registers, name="blocks")
-        x, tokens = blocks(self._tokens(x, grid), None)
+        grid, first_patch = x.shape[1] // self.patch, self.class_token + self.registers
+        is_frozen_on_a_cpu = not (
+            train or self.is_initializing() or self.arithmetic.convolution == "xla"
+        )
+        blocks = self._unrolled if is_frozen_on_a_cpu else self._scanned
+        summaries, final = blocks(self._tokens(x, grid))
 
         norm = nn.LayerNorm(self.epsilon, name="norm")
-        x = x[:, self.class_token + self.registers :]
-        tokens, patches = norm(tokens), norm(x)
+        x = final(None)[:, first_patch:]
+        patches = norm(x)
         if self.pooling == "token":
-            last = tokens[-1]
+            last = norm(final((0,)))[:, 0]
         elif self.pooling == "attention":
-            last = AttentionPooling(*shared, name="pooling")(patches)
+            layers = ("kv", "widen", "narrow") if self.int8 and is_frozen_on_a_cpu else ()
+            last = AttentionPooling(*self._fields(layers), name="pooling")(patches)
         else:
             last = patches.mean(1) if self.pooling == "mean" else norm(x.mean(1))
         if self.projection:
             last = nn.Dense(self.projection, use_bias=False, name="out")(last)
 
-        middle = slice(grid // 4, grid - grid // 4)
-        centre = patches.reshape(n, grid, grid, -1)[:, middle, middle].mean((1, 2))
-        views = {f"block{i + 1}": token for i, token in enumerate(tokens)}
-        views |= {"patches": patches.mean(1), "last": last, "centre": centre}
+        middle = range(grid // 4, grid - grid // 4)
+        centre = norm(final(tuple(first_patch + grid * i + j for i in middle for j in middle)))
+        views = {f"block{i + 1}": norm(summary) for i, summary in enumerate(summaries)}
+        views |= {"patches": patches.mean(1), "last": last, "centre": centre.mean(1)}
         return {name: views[name] for name in (*self.layers, *self.extras)}
+
+    @nn.nowrap
+    def _scanned(self, x: Tokens) -> Passed:
+        """Runs the blocks as one function of their stacked parameters, which compiles once."""
+
+        def step(block: Block, x: Tokens, _: None) -> tuple[Tokens, Array]:
+            x = block(x)
+            return x, self._summary(x)
+
+        scan = nn.scan(step, {"params": 0}, split_rngs={"params": True}, length=self.depth)
+        x, summaries = scan(Block(*self._fields(()), name="blocks"), x, None)
+        return list(summaries[:-1]), lambda rows: x if rows is None else x[:, np.array(rows)]
+
+    @nn.nowrap
+    def _unrolled(self, x: Tokens) -> Passed:
+        """Runs the blocks one by one, as a CPU's loop would copy each one's weights in each call.
+
+        The last block then runs only for the tokens that a view reads.
+        """
+
+        def block(i: int, x: Tokens, rows: Rows = None) -> Any:
+            # Rounding in the first MLP would double the error of the whole network.
+            layers = ("qkv", "mix", "widen", "narrow") if i else ("qkv", "mix")
+            fields = self._fields(layers if self.int8 else ())
+            stacked: PyTree = self.get_variable("params", "blocks")
+            params = jax.tree.map(lambda p: jax.lax.index_in_dim(p, i, keepdims=False), stacked)
+            return Block(*fields, parent=None).apply({"params": params}, x, rows)
+
+        summaries = []
+        for i in range(self.depth - 1):
+            x = block(i, x)
+            summaries.append(self._summary(x))
+        return summaries, functools.partial(block, self.depth - 1, x)
+
+    @nn.nowrap
+    def _fields(self, in_int8: tuple[str, ...]) -> tuple[Any, ...]:
+        heads, mlp_width = self.heads or self.width // 64, self.mlp_width or 4 * self.width
+        return heads, mlp_width, self.activation, self.epsilon, self.arithmetic.dtype, in_int8
+
+    @nn.nowrap
+    def _summary(self, x: Tokens) -> Float[Array, "n d"]:
+        return x[:, 0] if self.class_token else x[:, self.registers :].mean(1)
 
     @nn.nowrap
     def _tokens(self, x: Maps, grid: int) -> Tokens:

@@ -36,16 +36,19 @@ def save(path: PathLike, tree: Tree, notes: dict[str, Any] | None = None) -> Non
         raise UserError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def load(folder: PathLike) -> tuple[Tree, dict[str, Any]]:
-    """Returns a checkpoint's NumPy arrays and its notes."""
+def load(folder: PathLike, with_arrays: bool = True) -> tuple[Tree, dict[str, Any]]:
+    """Returns a checkpoint's NumPy arrays and its notes. Without arrays, they need only exist."""
     path = as_path(folder)
     try:
         files = {}
         for name, checksum in checksums(path).items():
+            if name.startswith("arrays/") and not with_arrays:
+                (path / name).stat()
+                continue
             content = files[name.removeprefix("arrays/")] = (path / name).read_bytes()
             if zlib.crc32(content) != checksum:
                 raise ValueError(f"{name} has the wrong checksum")
-        return arrays.read(files), json.loads(files["notes.json"])
+        return arrays.read(files) if with_arrays else {}, json.loads(files["notes.json"])
     except (FileNotFoundError, ValueError, TypeError, KeyError) as error:
         advice = "restore it, or remove it and run again"
         raise UserError(f"the checkpoint {path} is damaged; {advice}") from error

@@ -23,7 +23,7 @@ from fscil_jax.errors import UserError, require
 from fscil_jax.hashing import fingerprint
 from fscil_jax.methods import KINDS, method_to_dict, table
 from fscil_jax.methods.table import State
-from fscil_jax.model import FORMAT, Model, classes_of, require_model
+from fscil_jax.model import FORMAT, UNREAD, Model, classes_of, require_model, require_weights
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
 from fscil_jax.models.network_config import NetworkConfig
 from fscil_jax.models.preprocessing import Preprocessing
@@ -83,17 +83,20 @@ def has_encoders_of(path: epath.Path, model: Model) -> bool:
     return saved == fingerprint(*_encoders_as_saved(model))
 
 
-def load(folder: PathLike) -> Model:
-    """Returns the model in `folder`, at its newest state."""
-    return _load(as_path(folder))[0]
+def load(folder: PathLike, with_weights: bool = True) -> Model:
+    """Returns the model in `folder`, at its newest state.
+
+    Without its encoders' weights it opens at once, but cannot embed an image or be saved elsewhere.
+    """
+    return _load(as_path(folder), with_weights)[0]
 
 
-def update(folder: PathLike, change: Callable[[Model], Model]) -> Model:
+def update(folder: PathLike, change: Callable[[Model], Model], with_weights: bool = True) -> Model:
     """Replaces the model in `folder` by `change(model)`, while other writers wait their turn."""
     path = as_path(folder)
     _newest_step(path)  # Refuse another folder before leaving a lock file in it.
     with locks.locked(path):
-        old, encoder_hash = _load(path)
+        old, encoder_hash = _load(path, with_weights)
         step = _newest_step(path)
         checksums = checkpoints.checksums(step)
         new = change(old)
@@ -113,13 +116,20 @@ def update(folder: PathLike, change: Callable[[Model], Model]) -> Model:
     return new._replace(format=FORMAT)
 
 
-def _load(path: epath.Path) -> tuple[Model, Callable[[], str]]:
+def _load(path: epath.Path, with_weights: bool) -> tuple[Model, Callable[[], str]]:
     """Returns the model, and a function for its encoders' hash, which format 1 did not store."""
     tree, notes, album = _newest_state(path)
-    variables, about = _read(path / "encoder") if notes["encoders"] else ({}, {"encoders": []})
+    variables: checkpoints.Tree = {}
+    about: dict[str, Any] = {"encoders": []}
+    if notes["encoders"]:
+        is_hashed = "sha256" in checkpoints.notes(path / "encoder")
+        variables, about = _read(path / "encoder", with_weights or not is_hashed)
 
     def encoder_hash() -> str:
         return about.get("sha256") or fingerprint(about["encoders"], variables)
+
+    def encoder(entry: dict[str, Any]) -> Frozen:
+        return _encoder(tuples(entry), variables[entry["name"]] if with_weights else UNREAD)
 
     if "encoder_sha256" in notes:
         belongs = notes["encoder_sha256"] == encoder_hash()
@@ -140,7 +150,7 @@ def _load(path: epath.Path) -> tuple[Model, Callable[[], str]]:
     totals = state.statistics.get("total", state.weights)  # Older models have no "widths".
     confidence = notes.get("confidence")
     model = Model(
-        encoders={e["name"]: _encoder(tuples(e), variables[e["name"]]) for e in about["encoders"]},
+        encoders={entry["name"]: encoder(entry) for entry in about["encoders"]},
         method=method,
         state=state,
         widths=tuple(notes.get("widths") or (x.shape[1] for x in jax.tree.leaves(totals))),
@@ -163,6 +173,7 @@ def _classes_of_sums(notes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _encoders_as_saved(model: Model) -> tuple[list[dict[str, Any]], checkpoints.Tree]:
+    require_weights(model.encoders)
     entries = [_entry(name, encoder) for name, encoder in model.encoders.items()]
     return entries, jax.device_get({name: e.variables for name, e in model.encoders.items()})
 
@@ -176,6 +187,7 @@ def _entry(name: str, encoder: Frozen) -> dict[str, Any]:
         "preprocessing": dataclasses.asdict(module.preprocessing),
         "classes": module.classes,
         "classifier_is_stale": encoder.classifier_is_stale,
+        **({"int8": True} if module.int8 else {}),
     }
 
 
@@ -184,7 +196,7 @@ def _encoder(entry: dict[str, Any], variables: checkpoints.Tree) -> Frozen:
     settings = EncoderSettings(**entry["settings"])
     config = NetworkConfig.from_dict(settings.network, entry.get("network", {}))
     preprocessing = Preprocessing(**{"ignore_profiles": True, **entry["preprocessing"]})
-    module = Encoder(settings, preprocessing, entry["classes"], config=config)
+    module = Encoder(settings, preprocessing, entry["classes"], config=config, int8="int8" in entry)
     is_stale = entry.get("classifier_is_stale", settings.stages[-1:] != ("supervised",))
     return Frozen(module, jax.device_put(variables), is_stale)
 
@@ -247,8 +259,8 @@ def _require_format(path: epath.Path, version: object) -> None:
     )
 
 
-def _read(path: epath.Path) -> tuple[checkpoints.Tree, dict[str, Any]]:
+def _read(path: epath.Path, with_arrays: bool = True) -> tuple[checkpoints.Tree, dict[str, Any]]:
     try:
-        return checkpoints.load(path)
+        return checkpoints.load(path, with_arrays)
     except UserError as error:
         raise UserError(f"the model's {path} is damaged; restore it, or fit a new model") from error
