@@ -9,8 +9,9 @@ comma := ,
 TESTS ?= not long
 PIP_FLAGS ?=
 
-# PyTorch gets an environment of its own, because its CUDA libraries can clash with JAX's.
+# The benchmark's peers get an environment of their own: PyTorch's CUDA can clash with JAX's.
 TORCH ?= torch==2.13.0
+RUNTIMES ?= $(if $(CUDA),,openvino==2026.5.1 nncf==3.5.0 onnxruntime==1.32.0 onnx==1.24.0)
 TORCH_PYTHON ?= python3
 TORCH_VENV ?= .venv-torch
 
@@ -42,7 +43,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable ".[dev$(if $(CUDA),$(comma)$(CUDA))]"
 	touch $@
 
-$(TORCH_VENV)/.installed:
+$(TORCH_VENV)/.installed: Makefile
 	"$(TORCH_PYTHON)" -m venv $(TORCH_VENV)
-	$(TORCH_VENV)/bin/pip install --quiet "$(TORCH)" numpy pillow
+	$(TORCH_VENV)/bin/pip install --quiet "$(TORCH)" $(RUNTIMES) numpy pillow
 	touch $@

@@ -11,8 +11,9 @@ from absl import app, flags, logging
 from benchmarks import photos
 from benchmarks.cases import Case, cases
 from benchmarks.measure import Result, matmul_limit, measure
+from benchmarks.worker import RUNTIMES
 
-TORCH_PYTHON = flags.DEFINE_string("torch_python", sys.executable, "A Python with PyTorch.")
+TORCH_PYTHON = flags.DEFINE_string("torch_python", sys.executable, "A Python with the peers.")
 ONLY = flags.DEFINE_list("only", [], "Names of the rows to run; by default all.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds per row.", lower_bound=1)
 CONTENDERS = ("product", "stock", "tuned")
@@ -44,7 +45,7 @@ def _compare(rows: dict[str, Case]) -> None:
         results[name] = measure(rows[name], TORCH_PYTHON.value, ROUNDS.value)
 
     timings = [(c, t) for r in results.values() for c, t in r.timings.items()]
-    abouts = {c: timing.about for c, timing in timings if c in ("product", "stock")}
+    abouts = {c: timing.about for c, timing in timings if c in ("product", "tuned")}
     for contender, about in abouts.items():
         print(f"{contender}:", ", ".join(f"{key} {value}" for key, value in about.items()))
     print("matmul limit:", ", ".join(f"{k} {v / 1e9:.0f} GFLOP/s" for k, v in limits.items()))
@@ -57,6 +58,10 @@ def _compare(rows: dict[str, Case]) -> None:
         ["Work", "Compile, s (fscil-jax / stock / tuned)", "Peak memory, GB", "Twins' error"],
         [_costs(rows[name], result) for name, result in results.items()],
     )
+    _table(
+        ["Work", "Contender", "Per second", "fscil-jax is faster by", "Least cosine to float32"],
+        [line for name, result in results.items() for line in _each_contender(rows[name], result)],
+    )
     if "train_plain" in results:
         share = 1 / statistics.median(results["train_plain"].ratio("bare"))
         print(f"\nThe plain network takes {share:.2f}x its time under a bare jit.")
@@ -67,17 +72,28 @@ def _compare(rows: dict[str, Case]) -> None:
         print(f"\n100 draws take {share:.2f}x the time of embedding 10,000 test images once.")
 
 
+def _rate(result: Result, name: str) -> str:
+    value = result.work / result.timings[name].seconds
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _ratio(result: Result, name: str) -> str:
+    rounds = result.ratio(name)
+    return f"{statistics.median(rounds):.2f} ({min(rounds):.2f}-{max(rounds):.2f})"
+
+
+def _each_contender(case: Case, result: Result) -> list[list[str]]:
+    if not set(case.rivals) & set(RUNTIMES):
+        return []
+    return [
+        [case.title, name, _rate(result, name), _ratio(result, name), f"{timing.cosine:.4f}"]
+        for name, timing in result.timings.items()
+    ]
+
+
 def _speed(case: Case, result: Result, limit: float) -> list[str]:
-    def rate(name: str) -> str:
-        value = result.work / result.timings[name].seconds
-        return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
-
-    def ratio(name: str) -> str:
-        rounds = result.ratio(name)
-        return f"{statistics.median(rounds):.2f} ({min(rounds):.2f}-{max(rounds):.2f})"
-
-    rates = [rate(name) if name in result.timings else "" for name in CONTENDERS]
-    ratios = [ratio(name) if name in result.timings else "" for name in CONTENDERS[1:]]
+    rates = [_rate(result, name) if name in result.timings else "" for name in CONTENDERS]
+    ratios = [_ratio(result, name) if name in result.timings else "" for name in CONTENDERS[1:]]
     share = ""
     if result.flops and not case.environment:  # The limit is measured without that environment.
         share = f"{result.flops / result.timings['product'].seconds / limit:.0%}"

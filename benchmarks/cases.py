@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from flax import traverse_util
+from sklearn import datasets
 
-from benchmarks import product
+from benchmarks import photos, product
+from benchmarks.worker import RUNTIMES
+from fscil_jax.api import encoders
 from fscil_jax.methods import METHODS
 from fscil_jax.methods.whitening import whitening
 from fscil_jax.models.networks import NETWORKS
@@ -74,6 +77,7 @@ def cases(accelerator: bool) -> dict[str, Case]:
             "Embedding, ResNet-18, 224 px",
             "images",
             partial(_embed, "resnet18_224", 224, 256 * more),
+            ("stock", "tuned", *(() if accelerator else RUNTIMES[:3])),
         ),
         "embed_vit": Case(
             "Embedding, DINOv2-small, 224 px",
@@ -96,7 +100,25 @@ def cases(accelerator: bool) -> dict[str, Case]:
     }
     if accelerator or platform.machine() != "x86_64":
         del rows["train_avx2"], rows["train_portable"]
-    return rows
+    return rows if accelerator else rows | _photo_cases()
+
+
+def _photo_cases() -> dict[str, Case]:
+    ways = {
+        "many": ("`predict` of many images", 64, ("tuned", *RUNTIMES)),
+        "alone": ("`predict` of one image", 16, ("tuned", *RUNTIMES)),
+        "files": ("`predict` of 12-megapixel JPEGs", 32, ("tuned",)),
+    }
+    return {
+        f"{name}_{given}": Case(
+            f"{title}, `{encoder}`",
+            "images",
+            functools.partial(_photos, encoder, given, count),
+            rivals,
+        )
+        for given, (title, count, rivals) in ways.items()
+        for name, encoder in {"fast": encoders.FAST, "default": encoders.DEFAULT}.items()
+    }
 
 
 def _images(count: int, size: int) -> np.ndarray:
@@ -134,8 +156,25 @@ def _train(network: str, steps: int, precision: str = "auto", path: str = "") ->
 
 def _embed(network: str, size: int, count: int) -> Inputs:
     spec, variables, flops = _network(network, size)
-    work = {"job": "embed", "work": count, "flops": flops * count}
+    work = {"job": "embed", "work": count, "flops": flops * count, "runtime_batch": 4}
     return spec | work, variables | {"images": _images(count, size)}
+
+
+def _photos(encoder: str, given: str, count: int) -> Inputs:
+    """Returns pretrained weights and crops of real photos, on which rounding's cost shows."""
+    rng, scenes = np.random.default_rng(0), datasets.load_sample_images().images
+    corners = enumerate(rng.integers(200, size=(count, 2)) * [1, 2])
+    arrays = {"images": np.stack([scenes[2 * i // count][y:, x:][:224, :224] for i, (y, x) in corners])}
+    arrays["jpeg"] = np.frombuffer(photos.jpeg(4000, 3000, quality=92), np.uint8)
+    parts = {}
+    for name, (module, variables, _) in product.photo_model(encoder).encoders.items():
+        parts[name] = {
+            "network": module.settings.network,
+            **dataclasses.asdict(module.preprocessing),
+        }
+        arrays |= _flat(f"{name}/encoder", variables)
+    spec = {"job": "photos", "work": count, "encoder": encoder, "given": given, "runtime_batch": 1}
+    return spec | {"encoders": parts}, arrays
 
 
 def _base(kind: str) -> dict[str, np.ndarray]:

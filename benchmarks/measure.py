@@ -28,6 +28,7 @@ class Timing(NamedTuple):
     warm_up: float  # What the first round took beyond the others: mostly compilation.
     peak_bytes: int
     error: float  # Relative difference from the product's values.
+    cosine: float | None  # The least between an image's timed features and its float32 ones.
     about: dict[str, Any]
 
     @property
@@ -71,6 +72,7 @@ def measure(case: Case, torch_python: str, rounds: int) -> Result:
         first = _ask(workers, "run", together=jax.default_backend() != "cpu")
         times = [_ask(workers, "run") for _ in range(rounds)]
         memory, probes = _ask(workers, "memory"), _ask(workers, "probe")
+        cosines = _ask(workers, "cosine")
 
     timings = {}
     for name in workers:
@@ -81,7 +83,7 @@ def measure(case: Case, torch_python: str, rounds: int) -> Result:
             sys.exit(f"{case.title}: the {name} twin differs from the product by {error:.1e}")
         seconds = [round_[name] for round_ in times]
         warm_up = max(0, first[name] - statistics.median(seconds))
-        timings[name] = Timing(seconds, warm_up, memory[name], error, about[name])
+        timings[name] = Timing(seconds, warm_up, memory[name], error, cosines[name], about[name])
     return Result(spec["work"], spec.get("flops"), timings, spec.get("precision") == "float32")
 
 

@@ -16,40 +16,35 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 from PIL import Image
 
 import fscil_jax as fscil
+from benchmarks.product import clusters, photo_model
 from benchmarks.worker import host_peak_bytes
-from fscil_jax import embedding, hardware
-from fscil_jax.api import features
-from fscil_jax.models.encoder import Encoder
-from fscil_jax.storage import pretrained
+from fscil_jax.api import encoders
 
 Rows = Iterator[tuple[str, str]]
 
 
-def large_photos(folder: pathlib.Path, rounds: int) -> Rows:
-    """Times the default encoder, with random weights, on phone photos and on ready pixels."""
-    count, photo = 96, _jpeg(4000, 3000, quality=92)
-    paths = _copies(photo, folder / "photos", count)
-    model, pixels = _default_model(), np.zeros((count, 224, 224, 3), np.uint8)
-    read = features.read_by(model.method, model.encoders).values()
-    embedders = [embedding.embedder(encoder, hardware.detect()) for encoder in read]
-    alone, whole = _seconds(
-        rounds, lambda: [embed(pixels) for embed in embedders], lambda: fscil.predict(model, paths)
-    )
-    yield (
-        f"`predict`, 12-megapixel JPEGs of {len(photo) / 1e6:.1f} MB",
-        f"{count / whole:.1f} images/s, {alone / whole:.0%} of the encoder's own speed",
-    )
-
-    fscil.save(model, folder / "model")
-    (seconds,) = _seconds(rounds, lambda: _cold("predict", paths[0], f"--model={folder}/model"))
-    yield "`fscil predict`, one such photo, a new process", f"{seconds:.1f} s"
+def cold_commands(folder: pathlib.Path, rounds: int) -> Rows:
+    """Times each command as a new process, on the default encoder and 80 classes of 5 photos."""
+    (photo,) = _copies(jpeg(4000, 3000, quality=92), folder / "photos", 1)
+    fscil.save(photo_model(encoders.DEFAULT), folder / "model")
+    commands = [
+        ("predict", photo),
+        ("info",),
+        ("explain", "1"),
+        ("audit",),
+        ("remove", "1"),
+        ("undo",),
+    ]
+    commands += [("add", photo, "--label=new"), ("forget", photo)]
+    calls = (functools.partial(_cold, *command, f"--model={folder}/model") for command in commands)
+    for command, seconds in zip(commands, _seconds(rounds, *calls), strict=True):
+        yield f"`fscil {command[0]}`, a new process", f"{seconds:.2f} s"
 
 
 def many_classes(folder: pathlib.Path, rounds: int) -> Rows:
@@ -86,7 +81,7 @@ def many_photos(folder: pathlib.Path, rounds: int) -> Rows:
     for count in (10_000, 100_000):
         photos, run = folder / str(count), folder / f"run{count}"
         for label in range(20):
-            _copies(_jpeg(160, 120, seed=label), photos / str(label), count // 20)
+            _copies(jpeg(160, 120, seed=label), photos / str(label), count // 20)
         flags = [f"--config.{flag}" for flag in (*settings, *shorter, f"data.name=folder:{photos}")]
         training = "run", "--config=quickstart", f"--workdir={run}", *flags
         whole = _apart(_command, *training)
@@ -96,7 +91,7 @@ def many_photos(folder: pathlib.Path, rounds: int) -> Rows:
         yield f"`fscil predict`, {count:,} JPEGs", _apart(_command, *naming)
 
 
-CASES = {case.__name__: case for case in (large_photos, many_classes, many_vectors, many_photos)}
+CASES = {case.__name__: case for case in (cold_commands, many_classes, many_vectors, many_photos)}
 
 
 def measure(name: str, rounds: int) -> list[tuple[str, str]]:
@@ -120,11 +115,11 @@ def _many_classes(folder: pathlib.Path, classes: int, rounds: int) -> tuple[floa
 
 def _adding(folder: pathlib.Path, classes: int, each: int, rounds: int) -> tuple[float, float, int]:
     """Returns the seconds of an `add` with its loading and saving, warm and cold, and its rows."""
-    fscil.save(fscil.fit(_clusters(classes, each)), folder)
+    fscil.save(fscil.fit(clusters(classes, each)), folder)
     before, names = {*(folder / "vectors").iterdir()}, itertools.count()
 
     def add() -> None:
-        new = {f"new{(number := next(names))}": _clusters(1, 5, seed=1 + number)["0"]}
+        new = {f"new{(number := next(names))}": clusters(1, 5, seed=1 + number)["0"]}
         fscil.update(folder, lambda model: fscil.add(model, new))
 
     add()
@@ -139,15 +134,9 @@ def _adding(folder: pathlib.Path, classes: int, each: int, rounds: int) -> tuple
 
 
 def _fitting(classes: int, keep: str) -> tuple[float, int]:
-    given, start = _clusters(classes, 2), time.perf_counter()
+    given, start = clusters(classes, 2), time.perf_counter()
     jax.block_until_ready(fscil.fit(given, keep=keep).state)
     return time.perf_counter() - start, host_peak_bytes()
-
-
-def _clusters(classes: int, each: int, seed: int = 0) -> dict[str, np.ndarray]:
-    """Returns vectors as wide as the default encoder's."""
-    normal = functools.partial(np.random.default_rng(seed).standard_normal, dtype=np.float32)
-    return {str(i): normal((1, 1536)) + 2 * normal((each, 1536)) for i in range(classes)}
 
 
 def _cold(*arguments: str) -> None:
@@ -166,16 +155,7 @@ def _command(*arguments: str) -> str:
     return f"{time.perf_counter() - start:.0f} s, peak {peak / 1e9:.2f} GB"
 
 
-def _default_model() -> fscil.Model:
-    def with_random_weights(module: Encoder, _: object) -> Any:
-        return jax.device_get(jax.jit(module.initial)(jax.random.key(0)))
-
-    with mock.patch.object(pretrained, "load", with_random_weights):
-        lender = fscil.fit({"any": np.zeros((8, 8, 3), np.uint8)})
-    return fscil.fit(_clusters(80, 5), lender)
-
-
-def _jpeg(width: int, height: int, quality: int = 85, seed: int = 0) -> bytes:
+def jpeg(width: int, height: int, quality: int = 85, seed: int = 0) -> bytes:
     """Returns smooth colours under grain, which compress about as well as a photograph."""
     rng, file = np.random.default_rng(seed), io.BytesIO()
     smooth = Image.fromarray(rng.integers(30, 220, (30, 40, 3), np.uint8)).resize((width, height))

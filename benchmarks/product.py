@@ -1,6 +1,7 @@
 """The product's side of each case, through the functions that a run calls."""
 
 import functools
+import pathlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import optax
 from flax import traverse_util
 
+import fscil_jax as fscil
 from benchmarks import plain  # noqa: F401
-from benchmarks.worker import Job
+from benchmarks.worker import PROBED, Job
 from fscil_jax import embedding, hardware, trainer
 from fscil_jax.methods import METHODS, BiAG
 from fscil_jax.methods.method import Base
@@ -81,12 +83,30 @@ def train(spec: Spec, arrays: Arrays) -> Job:
 def embed(spec: Spec, arrays: Arrays) -> Job:
     frozen = Frozen(encoder(spec), _tree(arrays, "encoder"))
     fast = embedding.embedder(frozen, hardware.detect())
+    return _embedding(lambda: fast(arrays["images"]), [frozen], arrays["images"])
 
-    @exactly
-    def probe() -> list[np.ndarray]:
-        return [embedding.embedder(frozen, hardware.Hardware())(arrays["images"][:4])["last"]]
 
-    return Job(lambda: fast(arrays["images"]), probe)
+def photos(spec: Spec, arrays: Arrays) -> Job:
+    images, file = arrays["images"], pathlib.Path(spec["folder"], "product.jpg")
+    model = photo_model(spec["encoder"])
+    calls: Any = images if spec["given"] == "alone" else [images]
+    if spec["given"] == "files":
+        file.write_bytes(arrays["jpeg"].tobytes())
+        calls = [[file] * spec["work"]]
+    encoders = list(model.encoders.values())
+    return _embedding(lambda: [fscil.predict(model, x) for x in calls], encoders, images)
+
+
+def photo_model(encoder: str) -> fscil.Model:
+    """Returns a model of 80 classes, whose encoder uses int8 where that is faster."""
+    lender = fscil.fit({"any": np.zeros((8, 8, 3), np.uint8)}, encoder, int8=True)
+    return fscil.fit(clusters(80, 5, width=sum(lender.widths)), lender)
+
+
+def clusters(classes: int, each: int, seed: int = 0, width: int = 1536) -> dict[str, np.ndarray]:
+    """Returns vectors by class, by default as wide as the default encoder's."""
+    normal = functools.partial(np.random.default_rng(seed).standard_normal, dtype=np.float32)
+    return {str(i): normal((1, width)) + 2 * normal((each, width)) for i in range(classes)}
 
 
 def generator(spec: Spec, arrays: Arrays) -> Job:
@@ -125,6 +145,16 @@ def draws(spec: Spec, arrays: Arrays) -> Job:
     inputs = Features(features[:20_000], features[20_000:], np.arange(100).repeat(100))
     shots = np.random.default_rng(0).integers(20_000, size=(101, 8, 5, 5))
     return Job(lambda: exactly(RUN_DRAWS)(BiAG(), state, inputs, shots), list)
+
+
+def _embedding(run: Callable[[], object], encoders: list[Frozen], images: np.ndarray) -> Job:
+    def features(machine: hardware.Hardware) -> list[np.ndarray]:
+        embedders = (embedding.embedder(e.with_views(["last"]), machine) for e in encoders)
+        return [embed(images[:PROBED])["last"] for embed in embedders]
+
+    return Job(
+        run, exactly(lambda: features(hardware.Hardware())), lambda: features(hardware.detect())
+    )
 
 
 def _tree(arrays: Arrays, prefix: str) -> dict[str, Any]:

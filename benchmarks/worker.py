@@ -4,6 +4,7 @@ It answers each line of standard input with a line of JSON. It must import witho
 PyTorch, because it runs in the environments of both.
 """
 
+import functools
 import importlib
 import json
 import pathlib
@@ -16,6 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 JAX_CONTENDERS = ("product", "bare")
+RUNTIMES = ("openvino", "openvino_int8", "onnxruntime", "onnxruntime_int8")
+PROBED = 8  # Images whose features are compared.
 
 
 class Job(NamedTuple):
@@ -23,6 +26,7 @@ class Job(NamedTuple):
 
     run: Callable[[], object]  # The timed work. It returns once the work is finished.
     probe: Callable[[], list[np.ndarray]]  # Float32 values that all contenders must agree on.
+    rounded: Callable[[], list[np.ndarray]] = list  # The same features, from the timed arithmetic.
 
 
 def main(contender: str, folder: str) -> None:
@@ -31,6 +35,7 @@ def main(contender: str, folder: str) -> None:
     spec = json.loads(pathlib.Path(folder, "spec.json").read_text())
     arrays = dict(np.load(pathlib.Path(folder, "arrays.npz")))
     spec |= {kind: contender == kind for kind in ("tuned", "bare")}
+    spec |= {"contender": contender, "folder": folder}
     job = getattr(module, spec["job"])(spec, arrays)
 
     def run() -> float:
@@ -41,10 +46,17 @@ def main(contender: str, folder: str) -> None:
     def peak_bytes() -> int:
         return module.device_peak_bytes() or host_peak_bytes()
 
+    def least_cosine() -> float | None:
+        pairs = zip(rounded, job.probe(), strict=True) if (rounded := job.rounded()) else ()
+        norm = functools.partial(np.linalg.norm, axis=1)
+        cosines = [float(((a * b).sum(1) / (norm(a) * norm(b))).min()) for a, b in pairs]
+        return min(cosines, default=None)
+
     def probe() -> list[Any]:
         return [np.ravel(values).tolist() for values in job.probe()]
 
     commands = {"run": run, "memory": peak_bytes, "probe": probe, "about": module.about}
+    commands["cosine"] = least_cosine
     for line in sys.stdin:
         print(json.dumps(commands[line.strip()]()), flush=True)
 

@@ -38,16 +38,20 @@ def error(actual, expected):
 def test_hoisting_moves_all_work_on_weights_alone_and_changes_no_value():
     constant = np.arange(3.0)
 
+    @jax.jit
+    def layer(x, kernel):
+        return x @ jnp.tanh(kernel)
+
     def function(weights, x):
-        kernel = jnp.tanh(weights["kernel"]) * (jnp.arange(3) + constant)[None]
+        kernel = weights["kernel"] * (jnp.arange(3) + constant)[None]
         jnp.cos(weights["unread"]) @ x
-        return {"y": jnp.sin(x @ kernel) + jnp.arange(3), "bias": weights["bias"], "one": 1.0}
+        return {"y": jnp.sin(layer(x, kernel)) + jnp.arange(3), "bias": weights["bias"], "one": 1.0}
 
     weights = {"kernel": jnp.ones((2, 3)), "bias": jnp.ones(3), "unread": jnp.ones(2)}
     x = jnp.array([1.0, -3.0])
     prepare, finish = hoisting.hoist(function, weights, x)
     prepared = prepare(weights)
-    assert [array.shape for array in prepared] == [(2, 3), (3,)]
+    assert [array.shape for array in jax.tree.leaves(prepared)] == [(3,), (2, 3)]
     first, second = str(jax.make_jaxpr(prepare)(weights)), str(jax.make_jaxpr(finish)(prepared, x))
     found = [(name in first, name in second) for name in ("tanh", " sin", " cos")]
     assert found == [(True, False), (False, True), (False, False)]

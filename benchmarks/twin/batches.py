@@ -56,7 +56,7 @@ class _Batched:
 
     def __iter__(self) -> Iterator[Batch]:
         if not self.train:
-            # The product's own batch sizes, which suit PyTorch too.
+            # A CPU is fastest on batches that fit its cache.
             size = max(4, 2 ** (15 if DEVICE.type == "cpu" else 20) // self.spec["size"] ** 2)
             for images, labels in zip(
                 self.images.split(size), self.labels.split(size), strict=True

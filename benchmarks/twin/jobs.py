@@ -5,6 +5,7 @@ augmentation and episodes, fused optimisers and, on a GPU, `torch.compile`.
 """
 
 import functools
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,22 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.twin import networks
-from benchmarks.twin.batches import DEVICE, Spec, batches, cutmix, normalise
+from benchmarks.twin.batches import DEVICE, Spec, batches, cutmix
+from benchmarks.twin.embedding import embed, embedders, photos
 from benchmarks.twin.generator import correcting, episode_loss, unit
 from benchmarks.twin.networks import Arrays
+from benchmarks.twin.tuning import ON_GPU, autocast, exact_input, tune
 from benchmarks.worker import Job
 
-ON_GPU = DEVICE.type == "cuda"
-torch.backends.cudnn.benchmark = True
+__all__ = ["embed", "generator", "photos", "sessions", "train"]
 
 
 def about() -> dict[str, Any]:
-    return {"torch": torch.__version__, "device": DEVICE.type, "threads": torch.get_num_threads()}
+    versions = {
+        name: metadata.version(name)
+        for name in ("torch", "openvino", "onnxruntime")[: 1 if ON_GPU else 3]
+    }
+    return versions | {"device": DEVICE.type, "threads": torch.get_num_threads()}
 
 
 def device_peak_bytes() -> int | None:
@@ -35,7 +41,7 @@ def train(spec: Spec, arrays: Arrays) -> Job:
         layers = networks.network(spec, arrays), networks.classifier(arrays)
         return nn.Sequential(*layers).to(DEVICE)
 
-    recipe, model = spec["recipe"], _tune(spec, build())
+    recipe, model = spec["recipe"], tune(spec, build())
     sgd = {key: recipe[key] for key in ("momentum", "weight_decay", "nesterov")}
     fused = spec["tuned"] or None
     optimiser = torch.optim.SGD(model.parameters(), recipe["learning_rate"], **sgd, fused=fused)
@@ -45,7 +51,7 @@ def train(spec: Spec, arrays: Arrays) -> Job:
         for images, labels in loader:
             targets = functional.one_hot(labels.to(DEVICE), 60).float()
             images, targets = cutmix(images.to(DEVICE), targets, recipe["cutmix"])
-            with _autocast(spec):
+            with autocast(spec):
                 loss = functional.cross_entropy(model(images), targets)
             optimiser.zero_grad()
             loss.backward()
@@ -54,18 +60,11 @@ def train(spec: Spec, arrays: Arrays) -> Job:
 
     def probe() -> list[np.ndarray]:
         model, labels = build(), _tensor(arrays["labels"][:8])
-        loss = functional.cross_entropy(model(_exact(spec, arrays["images"][:8])), labels)
+        loss = functional.cross_entropy(model(exact_input(spec, arrays["images"][:8])), labels)
         loss.backward()
         return _numpy(loss, model[-1].weight.grad)
 
     return Job(run, probe)
-
-
-def embed(spec: Spec, arrays: Arrays) -> Job:
-    fast, exact = _embedders(spec, arrays)
-    images = arrays["images"]
-    loader = _loader(spec, images)
-    return Job(lambda: fast(loader).cpu(), lambda: _numpy(exact(images[:4])))
 
 
 def generator(spec: Spec, arrays: Arrays) -> Job:
@@ -99,7 +98,7 @@ def generator(spec: Spec, arrays: Arrays) -> Job:
 
 
 def sessions(spec: Spec, arrays: Arrays) -> Job:
-    fast, exact = _embedders(spec, arrays)
+    fast, exact = embedders(spec, arrays)
     params, test, matrix = _params(arrays), arrays["test"], _tensor(arrays["whitening"])
     base = unit(_base(arrays)["means"] @ matrix)
     shots, per_class = arrays["pool"].reshape(8, 25, 32, 32, 3), len(test) // 100
@@ -112,12 +111,12 @@ def sessions(spec: Spec, arrays: Arrays) -> Job:
 
     def run() -> None:
         weights = means = base
-        cached = fast(_loader(spec, test)) if spec["cache"] else None
+        cached = fast(test) if spec["cache"] else None
         for session in range(9):
             if session:
-                weights, means = add(weights, means, fast(_loader(spec, shots[session - 1])))
+                weights, means = add(weights, means, fast(shots[session - 1]))
             seen = len(weights) * per_class
-            features = fast(_loader(spec, test[:seen])) if cached is None else cached[:seen]
+            features = fast(test[:seen]) if cached is None else cached[:seen]
             predictions = (unit(features) @ (weights @ matrix).T).argmax(1)
             (predictions == labels[:seen]).float().mean().item()
 
@@ -125,43 +124,6 @@ def sessions(spec: Spec, arrays: Arrays) -> Job:
         return _numpy(add(*add(base, base, exact(shots[0])), exact(shots[1]))[0][60:])
 
     return Job(run, probe)
-
-
-def _tune(spec: Spec, model: nn.Module) -> Any:
-    if not spec["tuned"]:
-        return model
-    model = model.to(memory_format=torch.channels_last)
-    return torch.compile(model) if ON_GPU else model
-
-
-def _autocast(spec: Spec) -> Any:
-    is_allowed = spec.get("precision") != "float32"
-    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=spec["tuned"] and is_allowed)
-
-
-def _loader(spec: Spec, images: np.ndarray) -> Any:
-    return batches(spec, images, np.zeros(len(images), np.int64), train=False)
-
-
-def _embedders(spec: Spec, arrays: Arrays) -> tuple[Any, Any]:
-    """Returns the timed function of a loader, and a float32 function of pixels."""
-
-    def build() -> nn.Module:
-        return networks.network(spec, arrays).to(DEVICE).eval()
-
-    model = _tune(spec, build())
-
-    @torch.no_grad()
-    def fast(loader: Any) -> torch.Tensor:
-        with _autocast(spec):
-            return torch.cat([model(images.to(DEVICE)).float() for images, _ in loader])
-
-    return fast, lambda images: build()(_exact(spec, images))
-
-
-def _exact(spec: Spec, images: np.ndarray) -> torch.Tensor:
-    torch.backends.cudnn.allow_tf32 = False
-    return normalise(spec, _tensor(images))
 
 
 def _base(arrays: Arrays) -> dict[str, torch.Tensor]:

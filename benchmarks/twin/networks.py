@@ -71,7 +71,7 @@ class Stage12(nn.Module):
 
 def network(spec: dict[str, Any], arrays: Arrays) -> nn.Module:
     """Returns a module from normalised images to the last layer's features."""
-    if spec["network"].startswith("dinov2"):
+    if spec["network"].startswith(("dinov2", "siglip")):
         return ViT(arrays)
     if spec["network"] == "resnet12":
         layers: list[nn.Module] = [Stage12(arrays, name) for name in spec["stages"]]

@@ -16,6 +16,7 @@ from fscil_jax.methods.method import JOIN, Method
 from fscil_jax.model import Model, require_weights
 from fscil_jax.models.encoder import EncoderSettings, Frozen
 from fscil_jax.models.networks import NETWORKS
+from fscil_jax.models.vit import ViT
 from fscil_jax.paths import expanded
 from fscil_jax.storage import initial, knowledge_base, pretrained, repositories
 from fscil_jax.training.supervised import Recipe
@@ -70,18 +71,19 @@ def reading(method: Method, choice: str | Model) -> Method:
 
 
 def new(
-    choice: str, method: Method, given: Examples, weights: str, epochs: int, int8: bool
+    choice: str, method: Method, given: Examples, weights: str, epochs: int, int8: bool | None
 ) -> Mapping[str, Frozen]:
     """Returns a network as the frozen encoder for `given`, whose images `method` will read."""
     files = features.as_files(given.items)
     features.require_openable(files)
     if choice in _NETWORKS:
-        int8 = int8 and hardware.detect().has_int8
-        return _for_whole_pictures(_NETWORKS[choice], method, given, weights, int8)
+        whole = _for_whole_pictures(_NETWORKS[choice], method, given, weights)
+        int8 = choice == DEFAULT if int8 is None else int8
+        return {name: _rounding(encoder, int8) for name, encoder in whole.items()}
     is_trained = choice in NETWORKS and NETWORKS[choice].published is None
     stages = ("supervised",) if is_trained else ()
     settings = EncoderSettings(choice, weights, head="cosine", stages=stages)
-    encoder = initial.encoder(settings, None, given.names, seed=0)
+    encoder = _rounding(initial.encoder(settings, None, given.names, seed=0), bool(int8))
     features.read_by(method, {"main": encoder})  # It raises if a view is missing.
     if is_trained:
         require(len(given.names) > 1, "training an encoder needs at least two classes")
@@ -94,7 +96,7 @@ def new(
 
 
 def _for_whole_pictures(
-    networks: tuple[str, ...], method: Method, given: Examples, weights: str, int8: bool
+    networks: tuple[str, ...], method: Method, given: Examples, weights: str
 ) -> dict[str, Frozen]:
     """Returns pretrained networks that stretch a picture, since a crop would lose its edges."""
     encoders, read = {}, method.views_by_encoder(names := _names(networks))
@@ -105,10 +107,18 @@ def _for_whole_pictures(
             encoder = initial.encoder(settings, None, given.names, seed=0)
             usual = encoder.module.preprocessing
             whole = dataclasses.replace(usual, resize=usual.size, fit="stretch")
-            module = encoder.module.clone(preprocessing=whole, int8=int8)
+            module = encoder.module.clone(preprocessing=whole)
             encoders[name] = Frozen(module, jax.device_put(encoder.variables), True)
     features.read_by(method, encoders)  # It raises if a view is missing.
     return encoders
+
+
+def _rounding(encoder: Frozen, int8: bool) -> Frozen:
+    """A model that starts in floating point stays so, even if it moves to a machine with int8."""
+    module = encoder.module
+    is_frozen_transformer = isinstance(module.config.module, ViT) and not module.settings.stages
+    require(is_frozen_transformer or not int8, "int8 is for pretrained transformers only")
+    return encoder._replace(module=module.clone(int8=int8 and hardware.detect().has_int8))
 
 
 def _names(networks: tuple[str, ...]) -> list[str]:

@@ -24,14 +24,14 @@ def fit(
     weights: str | os.PathLike[str] = "",
     epochs: int = 30,
     keep: str | None = None,
-    int8: bool = True,
+    int8: bool | None = None,
 ) -> Model:
     """Returns a model of `classes`: a folder of class folders, a CSV, or images by class name.
 
     `encoder` is a pretrained network, whose `weights` may be in a local folder; another network,
     which is trained for `epochs`; or a model or its folder, whose encoders are reused. Feature
     vectors need no encoder, and keep one only if it is a model's. `keep` is "vectors" or "sums".
-    With `int8`, the default encoder and its two networks round to 8 bits if that is faster here.
+    With `int8`, a transformer rounds to 8 bits if that is faster here; the default encoder does.
 
     `classes` may also be a model that keeps vectors. With an `encoder`, its photos are read again.
     The `method` is by default that model's, and otherwise "calibrated".
@@ -39,6 +39,11 @@ def fit(
     source = refitting.model_in(classes)
     usual = method_to_dict(source.method)["kind"] if source and source.album else "calibrated"
     method, keeps_vectors = _method(method or usual, keep)
+    is_new = encoders.is_network(encoder) if encoder is not None else not source
+    require(
+        int8 is None or is_new,
+        "int8 is chosen with a new encoder; a model's own encoder keeps its arithmetic",
+    )
     if source:
         if encoder is None and not weights:
             return refitting.from_vectors(source, method, keeps_vectors)

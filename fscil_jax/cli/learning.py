@@ -26,10 +26,8 @@ def fit(arguments: list[str]) -> None:
     flags.DEFINE_enum(
         "keep", None, ["vectors", "sums"], sentence + "method can.", flag_values=values
     )
-    sentence = (
-        "Rounds the default encoder to 8 bits where that is faster, unless you give --noint8."
-    )
-    flags.DEFINE_bool("int8", True, sentence, flag_values=values)
+    sentence = "A transformer rounds to 8 bits if that is faster here. The default encoder does, "
+    flags.DEFINE_bool("int8", None, sentence + "unless you give --noint8.", flag_values=values)
     (source,) = parsing.with_model(values, arguments, "SOURCE")
     from fscil_jax.storage import knowledge_base
 

@@ -1,5 +1,7 @@
 """What all commands share: absl flags that belong to one call, and a start-up of JAX."""
 
+import gc
+import importlib
 import itertools
 import os
 import pathlib
@@ -91,6 +93,12 @@ def data_dir(values: flags.FlagValues) -> pathlib.Path:
 
 def start_jax() -> None:
     """Switches on the compilation cache, and hides warnings that a user can do nothing about."""
+    if "jax" not in sys.modules:
+        # JAX's modules hold no garbage, and searching them for some would take a third of a second.
+        gc.disable()
+        importlib.import_module("fscil_jax.api")
+        gc.freeze()
+        gc.enable()
     from fscil_jax import hardware
 
     hardware.configure()

@@ -94,6 +94,11 @@ class Block(_Layers):
         return x + self._mlp(x)
 
 
+@jax.jit(static_argnums=(0, 3))  # So that equal blocks are traced once.
+def _through(block: Block, params: PyTree, x: Tokens, rows: Rows) -> Any:
+    return block.apply({"params": params}, x, rows)
+
+
 class AttentionPooling(_Layers):
     """One learned token attends to the patches, then passes an MLP (Zhai et al., 2022)."""
 
@@ -180,13 +185,13 @@ class ViT(nn.Module):
         The last block then runs only for the tokens that a view reads.
         """
 
-        def block(i: int, x: Tokens, rows: Rows = None) -> Any:
+        def block(i: int, x: Tokens, rows: Rows = None) -> Array:
             # Rounding in the first MLP would double the error of the whole network.
             layers = ("qkv", "mix", "widen", "narrow") if i else ("qkv", "mix")
             fields = self._fields(layers if self.int8 else ())
             stacked: PyTree = self.get_variable("params", "blocks")
             params = jax.tree.map(lambda p: jax.lax.index_in_dim(p, i, keepdims=False), stacked)
-            return Block(*fields, parent=None).apply({"params": params}, x, rows)
+            return _through(Block(*fields, parent=None), params, x, rows)
 
         summaries = []
         for i in range(self.depth - 1):

@@ -93,8 +93,12 @@ def _write_with_orbax(path: str, tree: Tree) -> None:
     leaves = type_handlers.create_type_handler_registry(
         (np.ndarray, Patient()), (jax.Array, type_handlers.ArrayHandler())
     )
+    # Compression would save a tenth of the space, and take most of the time of reading.
     arrays = orbax.PyTreeCheckpointHandler(
-        use_zarr3=True, multiprocessing_options=alone, type_handler_registry=leaves
+        use_zarr3=True,
+        use_compression=False,
+        multiprocessing_options=alone,
+        type_handler_registry=leaves,
     )
     options = orbax.CompositeOptions(multiprocessing_options=alone)
     handler = orbax.CompositeCheckpointHandler(composite_options=options, state=arrays)
