@@ -106,7 +106,7 @@ def cases(accelerator: bool) -> dict[str, Case]:
 def _photo_cases() -> dict[str, Case]:
     ways = {
         "many": ("`predict` of many images", 64, ("tuned", *RUNTIMES)),
-        "alone": ("`predict` of one image", 16, ("tuned", *RUNTIMES)),
+        "alone": ("`predict` of one image", 48, ("tuned", *RUNTIMES)),
         "files": ("`predict` of 12-megapixel JPEGs", 32, ("tuned",)),
     }
     return {
@@ -164,7 +164,9 @@ def _photos(encoder: str, given: str, count: int) -> Inputs:
     """Returns pretrained weights and crops of real photos, on which rounding's cost shows."""
     rng, scenes = np.random.default_rng(0), datasets.load_sample_images().images
     corners = enumerate(rng.integers(200, size=(count, 2)) * [1, 2])
-    arrays = {"images": np.stack([scenes[2 * i // count][y:, x:][:224, :224] for i, (y, x) in corners])}
+    arrays = {
+        "images": np.stack([scenes[2 * i // count][y:, x:][:224, :224] for i, (y, x) in corners])
+    }
     arrays["jpeg"] = np.frombuffer(photos.jpeg(4000, 3000, quality=92), np.uint8)
     parts = {}
     for name, (module, variables, _) in product.photo_model(encoder).encoders.items():

@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from fscil_jax import hardware, progress
-from fscil_jax.algebra import cosine
 from fscil_jax.api import albums, attention, features, inputs
 from fscil_jax.api.inputs import Inputs, Labelled
 from fscil_jax.api.learning import row_of
@@ -183,8 +182,9 @@ def explain(model: Model, name: str, top: int = 5) -> Explanation:
     require(top >= 1, f"top must be at least 1, not {top}")
     measure, shares = "attention", attention.of(model, row)
     if shares is None:
-        with hardware.exact_products():
-            cosines = cosine(weights[row][None], weights[: len(model.names)])[0]
+        rows = np.asarray(weights)[: len(model.names)]  # JAX would compile for each model's size.
+        lengths = np.maximum(np.linalg.norm(rows, axis=1), 1e-6)
+        cosines = rows @ rows[row] / (lengths * lengths[row])
         measure, shares = "cosine", tuple(enumerate(cosines.tolist()))
     related = [Scored(model.names[i], x) for i, x in shares if i != row and model.names[i]]
     related.sort(key=lambda scored: -scored.score)

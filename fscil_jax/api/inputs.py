@@ -12,7 +12,7 @@ from fscil_jax.api import shapes
 from fscil_jax.api.shapes import Takes
 from fscil_jax.data import folders, label_files, listing, names
 from fscil_jax.data.pictures import Picture
-from fscil_jax.errors import require
+from fscil_jax.errors import UserError, require
 from fscil_jax.model import Model, require_model
 from fscil_jax.paths import expanded
 
@@ -55,7 +55,8 @@ def listed(inputs: Inputs, takes: Takes, is_in_list: bool = False) -> list[Any]:
         is_narrow_float = array.dtype.name.startswith(("bfloat", "float8"))
         array = array.astype(np.float32) if is_narrow_float else array
         return list(shapes.split(array, takes, is_in_list))
-    require(isinstance(inputs, Iterable), f"{inputs!r} is not an image, a path or a vector")
+    if not isinstance(inputs, Iterable):
+        raise UserError(f"{inputs!r} is not an image, a path or a vector")
     require(not isinstance(inputs, Mapping), "give images here, not a mapping of classes")
     items: list[Any] = list(inputs)
     if items and all(isinstance(item, numbers.Real) for item in items):

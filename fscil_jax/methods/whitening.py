@@ -21,12 +21,26 @@ def whitening(base: Base, strength: float) -> Float[Array, "d d"]:
 
 
 def turned_whitening(base: Base, strength: float | Array) -> Float[Array, "d d"]:
-    """Returns `whitening` times a rotation, which no cosine can see, in a fifth of the time."""
+    """Returns `whitening` times a rotation, which no cosine can see, and far sooner."""
     covariance = _covariance(base)
     identity = jnp.eye(len(covariance))
     scaled = covariance / jnp.maximum(covariance.diagonal().mean(), 1e-9)
-    factor = jnp.linalg.cholesky((1 - strength) * identity + strength * scaled)
-    return jax.scipy.linalg.solve_triangular(factor, identity, lower=True).T
+    return _inverse_factor((1 - strength) * identity + strength * scaled)
+
+
+def _inverse_factor(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
+    """Returns the upper triangular U with U' matrix U = I: the inverse of Cholesky's factor.
+
+    A large one is made of its halves by matrix products, which a CPU does three times as fast.
+    """
+    width, half = len(matrix), len(matrix) // 2
+    if width <= 400:
+        factor = jnp.linalg.cholesky(matrix)
+        return jax.scipy.linalg.solve_triangular(factor, jnp.eye(width), lower=True).T
+    first = _inverse_factor(matrix[:half, :half])
+    coupling = first.T @ matrix[:half, half:]
+    second = _inverse_factor(matrix[half:, half:] - coupling.T @ coupling)
+    return jnp.block([[first, -first @ coupling @ second], [jnp.zeros_like(coupling.T), second]])
 
 
 def _covariance(base: Base) -> Float[Array, "d d"]:
