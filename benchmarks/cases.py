@@ -106,18 +106,18 @@ def cases(accelerator: bool) -> dict[str, Case]:
 def _photo_cases() -> dict[str, Case]:
     ways = {
         "many": ("`predict` of many images", 64, ("tuned", *RUNTIMES)),
-        "alone": ("`predict` of one image", 48, ("tuned", *RUNTIMES)),
+        "alone": ("`predict` of one image", 40, ("tuned", *RUNTIMES)),
         "files": ("`predict` of 12-megapixel JPEGs", 32, ("tuned",)),
     }
     return {
         f"{name}_{given}": Case(
             f"{title}, `{encoder}`",
             "images",
-            functools.partial(_photos, encoder, given, count),
+            functools.partial(_photos, encoder, given, count // slower),
             rivals,
         )
         for given, (title, count, rivals) in ways.items()
-        for name, encoder in {"fast": encoders.FAST, "default": encoders.DEFAULT}.items()
+        for name, encoder, slower in (("fast", encoders.FAST, 1), ("default", encoders.DEFAULT, 2))
     }
 
 

@@ -28,15 +28,20 @@ def embed_batch(module: Encoder, variables: Variables, images: jax.Array) -> Any
 
 
 class Embedder:
-    """An encoder, compiled once for any variables and any number of images."""
+    """An encoder, compiled once for any variables and any number of images.
 
-    def __init__(self, module: Encoder, hardware: Hardware) -> None:
+    Every image goes through the same batch size, so its features never depend on how many came with
+    it. With `prompt` that size is halved, which answers one image sooner and many a little later.
+    """
+
+    def __init__(self, module: Encoder, hardware: Hardware, prompt: bool = False) -> None:
         is_cpu, arithmetic = jax.default_backend() == "cpu", hardware.arithmetic
         # A CPU is fastest on batches that fit its cache, an accelerator on large ones.
         batch = max(8, (2**15 if is_cpu else 2**20) // module.preprocessing.size**2)
         if isinstance(module.config.module, ViT) and arithmetic.convolution != "xla":
-            # One image's tokens make large products already, and oneDNN's are slower than XLA's.
-            batch, arithmetic = 1, arithmetic._replace(convolution="matmul")
+            # Each image's tokens make large products already, and oneDNN's are slower than XLA's.
+            batch, arithmetic = 2, arithmetic._replace(convolution="matmul")
+        batch //= 2 if prompt and is_cpu else 1
         self.module = module.clone(arithmetic=arithmetic, int8=module.int8 and hardware.has_int8)
         self.hardware, self.batch = Hardware(arithmetic), batch * hardware.mesh.size
         self.is_lone_cpu = is_cpu and hardware.mesh.size == 1

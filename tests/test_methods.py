@@ -11,7 +11,7 @@ from fscil_jax import metrics, sessions
 from fscil_jax.algebra import cosine
 from fscil_jax.methods import BiAG, Calibrated, Imprint, LiteralBiAG, Prototype, Rhd, Teen, table
 from fscil_jax.methods.method import Base
-from fscil_jax.methods.whitening import whitening
+from fscil_jax.methods.whitening import turned_whitening, whitening
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(1)
@@ -129,6 +129,16 @@ def test_whitening_equals_numpy(base, strength):
     matrix = np.asarray(whitening(base, strength))
     np.testing.assert_allclose(matrix @ shrunk @ matrix, np.eye(8), atol=1e-4)
     np.testing.assert_allclose(matrix, matrix.T, atol=1e-5)
+
+
+def test_a_wide_turned_whitening_gives_the_cosines_of_the_symmetric_one():
+    rng = np.random.default_rng(0)
+    features = np.float32(rng.normal(size=(60, 20)) @ rng.normal(size=(20, 803)))
+    wide = Base(features, np.arange(60) % 3, 3, 0, 0)
+    turned, plain = (
+        np.asarray(jax.jit(lambda f=f: f(wide, 0.8))()) for f in (turned_whitening, whitening)
+    )
+    np.testing.assert_allclose(turned @ turned.T, plain @ plain, atol=2e-3)
 
 
 def test_untrained_biag_is_class_means_of_whitened_features(base):

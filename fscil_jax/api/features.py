@@ -110,7 +110,7 @@ def extract(
             for name, encoder in read.items():
                 preprocessing = encoder.module.preprocessing
                 source = _Recorded(files, rows, preprocessing, preprocessing.size, None, notes)
-                embedder = _embedder(encoder.module, hardware.detect())
+                embedder = _embedder(encoder.module, hardware.detect(), prompt=True)
                 advance = bar.update if name == next(iter(read)) else lambda count: None
                 try:
                     views[name] = embedder(encoder.variables, source, advance)

@@ -37,11 +37,15 @@ def attend(
     queries: Float[Array, "n heads q e"],
     keys: Float[Array, "n heads tokens e"],
     values: Float[Array, "n heads tokens e"],
+    dtype: str,
 ) -> Float[Array, "n q d"]:
-    """Returns each query's weighted mean of the values, with the heads side by side."""
+    """Returns each query's weighted mean of the values, with the heads side by side.
+
+    The two products are rounded to `dtype`.
+    """
     n, _, count, head_width = queries.shape
-    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
-    logits = product("nhqe,nhke->nhqk", queries, keys) / math.sqrt(head_width)
+    product = functools.partial(jnp.einsum, preferred_element_type=dtype)
+    logits = product("nhqe,nhke->nhqk", queries, keys).astype(jnp.float32) / math.sqrt(head_width)
     attended = product("nhqk,nhke->nhqe", nn.softmax(logits).astype(values.dtype), values)
     return attended.swapaxes(1, 2).reshape(n, count, -1)
 
@@ -56,6 +60,11 @@ class _Layers(nn.Module):
     dtype: str
     in_int8: tuple[str, ...]  # The names of the dense layers that round to 8 bits.
 
+    @property
+    def _between(self) -> str:
+        """The type between layers. Those that round to 8 bits start from float32."""
+        return "float32" if self.in_int8 else self.dtype
+
     @nn.nowrap
     def _dense(self, name: str, width: int, x: Array) -> Array:
         if name in self.in_int8:
@@ -65,8 +74,7 @@ class _Layers(nn.Module):
 
     @nn.nowrap
     def _norm(self, name: str, x: Array) -> Array:
-        dtype = "float32" if self.in_int8 else self.dtype
-        return nn.LayerNorm(self.epsilon, dtype=dtype, name=name)(x)
+        return nn.LayerNorm(self.epsilon, dtype=self._between, name=name)(x)
 
     @nn.nowrap
     def _by_head(self, name: str, parts: int, x: Tokens) -> Float[Array, "parts n heads tokens e"]:
@@ -90,7 +98,7 @@ class Block(_Layers):
         queries, keys, values = self._by_head("qkv", 3, self._norm("attention_norm", x))
         if rows is not None:
             x, queries = x[:, np.array(rows)], queries[:, :, np.array(rows)]
-        x += self._dense("mix", x.shape[-1], attend(queries, keys, values))
+        x += self._dense("mix", x.shape[-1], attend(queries, keys, values, self._between))
         return x + self._mlp(x)
 
 
@@ -107,7 +115,8 @@ class AttentionPooling(_Layers):
         n, _, width = patches.shape
         (query,) = self._by_head("query", 1, self.param("probe", _NORMAL, (1, 1, width)))
         keys, values = self._by_head("kv", 2, patches)
-        x = self._dense("mix", width, attend(query.repeat(n, 0), keys, values)).astype(jnp.float32)
+        attended = attend(query.repeat(n, 0), keys, values, self._between)
+        x = self._dense("mix", width, attended).astype(jnp.float32)
         return (x + self._mlp(x))[:, 0]
 
 
