@@ -28,6 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=pathlib.Path)
     parser.add_argument("--encoder")
+    parser.add_argument("--int8", action=argparse.BooleanOptionalAction)
     parser.add_argument("--photos", type=int, default=15, help="Of every second class.")
     parser.add_argument("--held", type=int, default=8, help="Validation photos of each class.")
     parser.add_argument("--validation", action="store_true", help="Scores those, not the test's.")
@@ -36,10 +37,11 @@ def main() -> None:
     options = parser.parse_args()
     hardware.configure()
     (paths, labels), (test_paths, truth) = _split(options)
-    lender = fscil.fit({"any": paths[0]}, options.encoder)
+    lender = fscil.fit({"any": paths[0]}, options.encoder, int8=options.int8)
+    is_int8 = lender.encoders["main"].module.int8
 
     def embed(files: np.ndarray, alter: Alter | None = None) -> np.ndarray:
-        key = f"{options.encoder} {alter and alter.__name__} {files.tolist()}".encode()
+        key = f"{options.encoder} {is_int8} {alter and alter.__name__} {files.tolist()}".encode()
         file = options.cache and options.cache / f"{hashlib.sha256(key).hexdigest()[:16]}.npy"
         if file and file.exists():
             return np.load(file)

@@ -13,7 +13,7 @@ def fit(arguments: list[str]) -> None:
     """Learns a new model from a folder of class folders, a CSV, or another model's photos."""
     values = flags.FlagValues()
     about = {
-        "encoder": "A network, hf:REPOSITORY or a model's folder. dinov2_small is three times as "
+        "encoder": "A network, hf:REPOSITORY or a model's folder. dinov2_small is over twice as "
         "fast as the default, and less accurate. Default: siglip_dinov2",
         "method": "How classes are told apart. Default: calibrated",
         "weights": "A folder with the pretrained network's file, in place of a download.",
