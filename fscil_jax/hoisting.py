@@ -27,15 +27,16 @@ def hoist(function: Callable[[PyTree, PyTree], PyTree], weights: PyTree, inputs:
 
     @functools.cache  # A jitted function that is called many times is split and traced once.
     def split_call(program: Any, is_weight: tuple[bool, ...]) -> Hoisted:
-        return Hoisted(*map(jax.jit, _split(program, is_weight, split_call)))
+        prepare, finish = _split(program, is_weight, split_call)
+        return Hoisted(jax.jit(prepare), jax.jit(finish))
 
     program, shapes = jax.make_jaxpr(function, return_shape=True)(weights, inputs)
     is_weight = [True] * len(jax.tree.leaves(weights)) + [False] * len(jax.tree.leaves(inputs))
     flat, structure = _split(program, is_weight, split_call), jax.tree.structure(shapes)
     return Hoisted(
         lambda weights: flat.prepare(jax.tree.leaves(weights)),
-        lambda prepared, inputs: structure.unflatten(
-            flat.finish(prepared, jax.tree.leaves(inputs))
+        lambda prepared, inputs: jax.tree.unflatten(
+            structure, flat.finish(prepared, jax.tree.leaves(inputs))
         ),
     )
 
@@ -53,7 +54,8 @@ def _split(program: Any, is_weight: Iterable[bool], split_call: Callable[..., Ho
     def is_early(atom: Any) -> bool:
         return not isinstance(atom, core.Literal) and atom in of_weights
 
-    early, late = [], []  # A step that reads neither, such as an `arange`, goes into both.
+    early: list[Any] = []
+    late: list[Any] = []  # A step that reads neither, such as an `arange`, goes into both.
     calls: dict[int, Hoisted] = {}  # By their position in `late`.
     for step in jaxpr.eqns:
         reads_weights = tuple(map(is_early, step.invars))
