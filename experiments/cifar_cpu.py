@@ -5,7 +5,7 @@ python launch.py --config=experiments/cifar_cpu.py
 Two shifted crops of each image teach each other. Some images are rotated, and each rotation is a
 class of its own. A projection stands between the network and its classifier. The features before
 it suit new classes better, so only the methods that use the classifier read those after it.
-Every method passes an image once, apart from `calibrated_crops`, which averages six passes.
+Every method passes an image once, apart from `calibrated`, which averages six passes.
 """
 
 from ml_collections import ConfigDict
@@ -39,8 +39,8 @@ def get_config() -> ConfigDict:
             "teen": Teen("backbone"),
             "biag_paper": PaperBiAG(view="last"),
             "biag": BiAG(view="backbone"),
-            "calibrated": Calibrated("stack"),
-            "calibrated_crops": Calibrated("stack_shifts"),
+            "calibrated_single": Calibrated("stack"),
+            "calibrated": Calibrated("stack_shifts"),
         },
         method="calibrated",
     ).to_config()

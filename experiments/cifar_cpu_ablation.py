@@ -15,7 +15,7 @@ from fscil_jax.config import from_config
 def get_config() -> ConfigDict:
     full = from_config(cifar_cpu.get_config())
     biag = functools.partial(dataclasses.replace, full.methods["biag"])
-    calibrated = functools.partial(dataclasses.replace, full.methods["calibrated"])
+    calibrated = functools.partial(dataclasses.replace, full.methods["calibrated_single"])
     no_modules = {"scm": False, "wsa": False, "wpaa": False}
     variants = {
         "gain": biag(whitening=0.0, **no_modules),

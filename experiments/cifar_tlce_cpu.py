@@ -2,8 +2,9 @@
 
 python launch.py --config=experiments/cifar_tlce_cpu.py
 
-Features are averaged over an image and its mirror. Lambda was chosen on the validation protocol,
-without a tanh on TKN. To save a third training, `plain` is RHD before its meta-training.
+Features are averaged over an image and its mirror, but for `calibrated_single`. Lambda was chosen
+on the validation protocol, without a tanh on TKN. To save a third training, `plain` is RHD before
+its meta-training.
 """
 
 import dataclasses
@@ -13,7 +14,7 @@ from ml_collections import ConfigDict
 from fscil_experiments import cifar_tlce
 from fscil_jax.config import Experiment
 from fscil_jax.data.protocol import DataSettings
-from fscil_jax.methods import Prototype, Rhd, Tlce
+from fscil_jax.methods import Calibrated, Prototype, Rhd, Tlce
 from fscil_jax.training.meta import MetaRecipe
 from fscil_jax.training.supervised import Recipe
 
@@ -45,6 +46,7 @@ def get_config() -> ConfigDict:
             "rhd": Rhd("rhd/last_flip"),
             "tkn": Prototype("tkn/last_flip"),
             "tlce": Tlce("rhd/last_flip", "tkn/last_flip", tkn_share=0.6, tkn_tanh=False),
+            "calibrated_single": Calibrated("tkn/stack"),
         },
         method="tlce",
     ).to_config()
