@@ -27,6 +27,7 @@ def main(argv: list[str]) -> None:
     os.environ |= {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "JAX_ENABLE_COMPILATION_CACHE": "false",
+        "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0],
     }
     rows = cases(accelerator=jax.default_backend() != "cpu")
     names = [*rows, *photos.CASES]

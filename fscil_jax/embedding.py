@@ -44,6 +44,7 @@ class Embedder:
         batch //= 2 if prompt and is_cpu else 1
         self.module = module.clone(arithmetic=arithmetic, int8=module.int8 and hardware.has_int8)
         self.hardware, self.batch = Hardware(arithmetic), batch * hardware.mesh.size
+        self.block = _BATCHES * self.batch
         self.is_lone_cpu = is_cpu and hardware.mesh.size == 1
         self._programs: dict[Any, tuple[Any, Any]] = {}
         self._kept: dict[Any, tuple[Callable[..., Any], list[weakref.ref]]] = {}
@@ -55,7 +56,7 @@ class Embedder:
         advance: Callable[[int], object] = lambda count: None,
     ) -> Views:
         """Returns the views of uint8 images. `advance` is told the size of each finished block."""
-        length, blocks, embed = _BATCHES * self.batch, [], None
+        length, blocks, embed = self.block, [], None
         running: collections.deque[tuple[Any, int]] = collections.deque()
 
         def finish(calls: Any, count: int) -> None:

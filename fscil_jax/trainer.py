@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import jax
@@ -46,7 +46,7 @@ def chunk_length(task: Task) -> int:
     return next((n for n in lengths if task.steps % n == 0), min(task.chunk, task.steps))
 
 
-def chunk_inputs(task: Task, hardware: Hardware, done: int) -> Iterator[Any]:
+def chunk_inputs(task: Task, hardware: Hardware, done: int) -> Generator[Any]:
     """Yields the inputs of each chunk after `done` steps, which Grain reads ahead of time."""
     import grain  # Slow to import, and only training needs it.
 

@@ -129,7 +129,9 @@ def test_downloads_are_checked(small, tmp_path, server, monkeypatch):
     monkeypatch.setattr(split_lists, "URL", url)
     (root / "cifar100").mkdir()
     (root / "cifar100/session_1.txt").write_bytes(LIST)
+    tmp_path.chmod(0o750)  # A data folder that a group shares.
     dataset = cifar.load(tmp_path)
+    assert (tmp_path / "cifar-100-binary.tar.gz").stat().st_mode & 0o777 == 0o640
     assert_is_the_data(dataset)
     assert dataset.standard.sessions()[0].tolist() == [3, 1, 4]
 

@@ -1,82 +1,24 @@
 """Real processes on the loopback address: devices, hosts, signals and resuming."""
 
-import contextlib
 import json
 import os
-import pathlib
 import random
+import shutil
 import signal
-import socket
-import subprocess
-import sys
 import time
 
 import chex
-import jax
 import numpy as np
 import pytest
-import toy
+from jobs import LONG, assert_same_run, finish, job, outputs, results, trained, training, wait_for
 
-from fscil_jax.storage import checkpoints, knowledge_base
+from fscil_jax.storage import checkpoints
 
 pytestmark = pytest.mark.long
-HERE = pathlib.Path(__file__).parent
-LONG = ("--config.train.epochs=64", "--config.meta.episodes=40", "--config.methods.biag.steps=200")
 
 
-@contextlib.contextmanager
-def job(workdir, *flags, hosts=1, devices=1):
-    """Yields one process per host. Each is told its peers, so that JAX looks for no cluster."""
-    command = [sys.executable, HERE / "cluster_job.py", "run", f"--workdir={workdir}", *flags]
-    command.append(f"--config={HERE / 'toy_cluster.py'}")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        peers = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", f"--num_processes={hosts}"]
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    options = {
-        "env": environment,
-        "text": True,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.PIPE,
-    }
-    with contextlib.ExitStack() as stack:
-        processes = []
-        for host in range(hosts):
-            own = [*peers, f"--process_id={host}"] if hosts > 1 else []
-            processes.append(stack.enter_context(subprocess.Popen(command + own, **options)))
-            stack.callback(processes[-1].kill)
-        yield processes
-
-
-def finish(workdir, *flags, **shape):
-    with job(workdir, *flags, **shape) as processes:
-        outputs = [process.communicate(timeout=240) for process in processes]
-        assert [process.returncode for process in processes] == [0] * len(processes), outputs
-    return outputs
-
-
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.002)
-
-
-def training(workdir):
-    return any(checkpoints.steps(folder) for folder in workdir.glob("checkpoints/supervised-*"))
-
-
-def results(workdir):
-    return json.loads((workdir / "results.json").read_text())
-
-
-def outputs(workdir):
-    model = knowledge_base.load(workdir / "model")
-    return model.encoders["main"].variables, model.state
-
-
-def trained(workdir, stage):
-    (folder,) = workdir.glob(f"checkpoints/{stage}-*")
-    (step,) = checkpoints.steps(folder)
-    return jax.tree.leaves(checkpoints.load(step)[0]["variables"]), int(step.name)
+def apart(workdir):
+    return lambda host: [f"--workdir={workdir / 'elsewhere'}"] * host
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +37,9 @@ def unbroken(tmp_path_factory):
 def test_five_steps_give_the_same_parameters_on_any_devices(
     on_one_device, tmp_path, hosts, devices
 ):
-    (out, err), *others = finish(tmp_path, hosts=hosts, devices=devices)
+    """A second host has a folder of its own, and never needs it."""
+    (out, err), *others = finish(tmp_path, hosts=hosts, devices=devices, flags_of=apart(tmp_path))
+    assert not (tmp_path / "elsewhere").exists()
     environment = results(tmp_path)["environment"]
     assert (environment["hosts"], environment["devices"]) == (hosts, 4)
     for stage in ("supervised", "meta", "biag-training"):
@@ -110,12 +54,6 @@ def test_five_steps_give_the_same_parameters_on_any_devices(
     assert "main-meta: 100%" in err
     assert "\r" not in err
     assert not any("Harmonic" in out or "main-meta" in err for out, err in others)
-
-
-def assert_same_run(workdir, unbroken):
-    assert results(workdir)["methods"] == results(unbroken)["methods"]
-    chex.assert_trees_all_equal(outputs(workdir), outputs(unbroken))
-    assert toy.log_of(workdir) == toy.log_of(unbroken)
 
 
 def test_a_run_killed_at_random_moments_resumes_bit_for_bit(unbroken, tmp_path, kills):
@@ -169,6 +107,31 @@ def test_a_lost_host_ends_the_job_and_it_resumes(unbroken, tmp_path, victim, sig
     done = checkpoints.steps(folder)[-1].name
     # The first case goes on with the same command, and the others on one device.
     hosts = 2 if (victim, sign) == (1, "SIGKILL") else 1
-    assert f" {done}/320 " in finish(tmp_path, *LONG, hosts=hosts)[0][1]
+    assert f" {done}/320 " in finish(tmp_path, *LONG, hosts=hosts, flags_of=apart(tmp_path))[0][1]
+    assert not (tmp_path / "elsewhere").exists()
     last = [results(path)["methods"]["biag"]["last"] for path in (tmp_path, unbroken)]
     assert last[0] == pytest.approx(last[1], abs=10)
+
+
+def test_hosts_in_separate_folders_reuse_what_the_first_has(on_one_device, tmp_path):
+    workdir = shutil.copytree(on_one_device, tmp_path / "run")
+    (_, err), _ = finish(workdir, hosts=2, flags_of=apart(workdir))
+    for stage in ("main-supervised", "main-meta", "main-test-features", "biag-training"):
+        assert f"{stage}: reusing" in err
+    assert results(workdir)["methods"] == results(on_one_device)["methods"]
+    assert not (workdir / "elsewhere").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags_of", "message"),
+    [
+        (lambda host: [f"--config.seed={host}"], "host 1 has other settings than host 0"),
+        (lambda host: [f"--workdir={__file__}"] * (1 - host), "is a file"),
+    ],
+)
+def test_every_host_refuses_before_training_and_says_why(tmp_path, flags_of, message):
+    with job(tmp_path, hosts=2, flags_of=flags_of) as processes:
+        errors = [process.communicate(timeout=120)[1] for process in processes]
+    assert [process.returncode for process in processes] == [1, 1]
+    assert all(message in err and "Traceback" not in err for err in errors), errors
+    assert not any(tmp_path.iterdir())

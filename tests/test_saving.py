@@ -67,10 +67,16 @@ def test_any_legal_path_works(name):
         assert [path.name for path in pathlib.Path(root).iterdir()] == [name]
 
 
-def test_a_folder_that_is_named_like_a_bucket_is_local_and_a_bucket_is_refused():
+def test_a_folder_that_is_named_like_a_bucket_is_local():
     assert os.fspath(paths.as_path("/gs/home/me") / "model") == "//gs/home/me/model"
-    with pytest.raises(fscil.UserError, match="in a bucket"):
-        paths.as_path("gs://bucket/model")
+
+
+@pytest.mark.parametrize("path", ["s3://bucket/model", "gs://bucket", "gs://bucket/run[1]"])
+def test_an_unusable_address_is_refused_before_any_request(path):
+    with pytest.raises(fscil.UserError, match="gs://"):
+        paths.as_path(path)
+    with pytest.raises(fscil.UserError, match="must be a local path"):
+        paths.expanded(path)
 
 
 def test_a_run_and_the_commands_work_in_an_awkward_folder(tmp_path, monkeypatch):

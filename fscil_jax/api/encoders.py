@@ -17,7 +17,7 @@ from fscil_jax.model import Model, require_weights
 from fscil_jax.models.encoder import EncoderSettings, Frozen
 from fscil_jax.models.networks import NETWORKS
 from fscil_jax.models.vit import ViT
-from fscil_jax.paths import expanded
+from fscil_jax.paths import as_path, expanded
 from fscil_jax.storage import initial, knowledge_base, pretrained, repositories
 from fscil_jax.training.supervised import Recipe
 
@@ -38,13 +38,14 @@ def is_network(choice: Choice) -> bool:
         choice in {*NETWORKS, DEFAULT} or choice.startswith(pretrained.HUB)
     ):
         return True
-    path = expanded(choice)
+    path = as_path(choice)
     if knowledge_base.exists(choice) or knowledge_base.exists(path / "model"):
         return False  # A run's folder has a config.json too.
     files = path.iterdir() if path.is_dir() else [path]
     suffixes = (".safetensors", *repositories.PICKLES)
     return any(
-        f.is_file() and (f.name == repositories.CONFIG or f.suffix in suffixes) for f in files
+        f.exists() and not f.is_dir() and (f.name == repositories.CONFIG or f.suffix in suffixes)
+        for f in files
     )
 
 

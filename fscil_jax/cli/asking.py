@@ -29,7 +29,7 @@ def predict(arguments: list[str]) -> int:
         flags.DEFINE_float(name, None, sentence, flag_values=values)
     sentence = "A folder to copy the images into, by class. Nothing in it is overwritten."
     flags.DEFINE_string("sort_into", None, sentence, flag_values=values)
-    paths = parsing.with_model(values, arguments, "PATH", many=True)
+    paths = parsing.with_model(values, arguments, "PATH", many=True, embeds=True)
     from fscil_jax.api.albums import TOO_FEW
 
     folder = None if values.sort_into is None else _sorting_folder(values.sort_into)
@@ -56,7 +56,7 @@ def predict(arguments: list[str]) -> int:
 def evaluate(arguments: list[str]) -> None:
     """Measures a model's accuracy on a folder of class folders or a CSV, and names its mistakes."""
     values = _with_format(report=True)
-    (source,) = parsing.with_model(values, arguments, "SOURCE")
+    (source,) = parsing.with_model(values, arguments, "SOURCE", embeds=True)
     from fscil_jax.report import photo_pages
 
     result = fscil.evaluate(fscil.load(values.model), source, values.report)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Iterator
 
 from absl import flags
 
@@ -25,11 +26,7 @@ def run(arguments: list[str]) -> None:
     from fscil_jax.hardware import hosts
     from fscil_jax.report import summary
 
-    peers = values.coordinator, values.num_processes, values.process_id, values.detect_cluster
-    with hosts.connected(*peers), contextlib.ExitStack() as stack:
-        parsing.start_jax()
-        if not hosts.is_first():
-            logging.getLogger("fscil_jax").setLevel(logging.ERROR)
+    with _connected(values), contextlib.ExitStack() as stack:
         if values.profile:
             options = jax.profiler.ProfileOptions()
             options.python_tracer_level = 0  # Python's calls would crowd out XLA's operations.
@@ -70,30 +67,32 @@ def sweep(arguments: list[str]) -> int:
 
 
 def check(arguments: list[str]) -> None:
-    """Verifies an experiment's data and split, and trains nothing.
+    """Verifies an experiment's data and split, and with --hardware this machine. It saves nothing.
 
     It takes the flags of `fscil run`, so that you can check a command before you queue it.
     """
     values = _run_flags()
+    about = "Also times a few steps of each stage, and compares them with float32 on the CPU."
+    flags.DEFINE_bool("hardware", False, about, flag_values=values)
     request = settings.parse(values, arguments)
     experiment = settings.experiment(request.config, request.overrides)
 
     from fscil_jax import tables
-    from fscil_jax.report import summary
-    from fscil_jax.runner import reading, results
+    from fscil_jax.cli import checking
+    from fscil_jax.hardware import hosts
+    from fscil_jax.runner import reading
 
-    parsing.start_jax()
-    data = reading.read_data(experiment, parsing.data_dir(values), values.fresh)
-    split, rows = data.split, []
-    for session in range(split.sessions + 1):
-        new = (split.ways, split.ways * split.shots)
-        tested = (split.test.labels < split.base_classes + session * split.ways).sum()
-        rows.append(
-            [session, *(new if session else (split.base_classes, len(split.base.rows))), tested]
-        )
-    title = summary.split_line(results.describe_split(data, experiment.data))
-    header = ["session", "new classes", "training images", "test images"]
-    print(tables.as_text(tables.Table(title, header, rows)))
+    with _connected(values) if values.hardware else contextlib.nullcontext():
+        parsing.start_jax(accelerator=values.hardware)
+        data = reading.read_data(experiment, parsing.data_dir(values), values.fresh)
+        if hosts.is_first():
+            print(tables.as_text(checking.sessions(experiment, data)), flush=True)
+        if values.hardware:
+            table, wrong = checking.stages(experiment, data)
+            if hosts.is_first():
+                print("\n" + tables.as_text(table), flush=True)
+            advice = "try --config.precision=float32, or another version of JAX"
+            require(not wrong, f"too far from float32 on the CPU: {', '.join(wrong)}; {advice}")
 
 
 def analyse(arguments: list[str]) -> None:
@@ -138,9 +137,24 @@ def _run_flags() -> flags.FlagValues:
     flags.DEFINE_integer("num_processes", None, about, lower_bound=1, flag_values=values)
     about = "This host's number, from 0."
     flags.DEFINE_integer("process_id", None, about, lower_bound=0, flag_values=values)
-    about = "Takes those three from SLURM or a TPU pod."
+    about = "Takes those three from SLURM, a TPU pod, or TPUs on Kubernetes Engine."
+    flags.DEFINE_enum("cluster", None, ["slurm", "tpu", "gke"], about, flag_values=values)
+    about = "Does the same, and tries every kind of cluster that JAX knows."
     flags.DEFINE_bool("detect_cluster", False, about, flag_values=values)
     return values
+
+
+@contextlib.contextmanager
+def _connected(values: flags.FlagValues) -> Iterator[None]:
+    """Starts JAX with any other hosts, of which only the first then logs its progress."""
+    from fscil_jax.hardware import hosts
+
+    parsing.start_jax()
+    peers = values.coordinator, values.num_processes, values.process_id
+    with hosts.connected(*peers, values.cluster or values.detect_cluster):
+        if not hosts.is_first():
+            logging.getLogger("fscil_jax").setLevel(logging.ERROR)
+        yield
 
 
 def _workdir(values: flags.FlagValues, name: str) -> str:

@@ -28,7 +28,7 @@ def fit(arguments: list[str]) -> None:
     )
     sentence = "A transformer rounds to 8 bits if that is faster here. The default encoder does, "
     flags.DEFINE_bool("int8", None, sentence + "unless you give --noint8.", flag_values=values)
-    (source,) = parsing.with_model(values, arguments, "SOURCE")
+    (source,) = parsing.with_model(values, arguments, "SOURCE", embeds=True)
     from fscil_jax.storage import knowledge_base
 
     knowledge_base.require_vacant(values.model)
@@ -47,7 +47,7 @@ def add(arguments: list[str]) -> None:
     flags.DEFINE_string(
         "label", None, "The class of all the files and folders.", flag_values=values
     )
-    paths = parsing.with_model(values, arguments, "SOURCE", many=True)
+    paths = parsing.with_model(values, arguments, "SOURCE", many=True, embeds=True)
     require(
         values.label is not None or not paths[1:], "give one folder or CSV, or else --label=NAME"
     )

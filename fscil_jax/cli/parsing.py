@@ -1,7 +1,7 @@
 """What all commands share: absl flags that belong to one call, and a start-up of JAX."""
 
 import gc
-import importlib
+import importlib.util
 import itertools
 import os
 import pathlib
@@ -65,13 +65,22 @@ def positional(
 
 
 def with_model(
-    values: flags.FlagValues, arguments: list[str], *names: str, many: bool = False
+    values: flags.FlagValues,
+    arguments: list[str],
+    *names: str,
+    many: bool = False,
+    embeds: bool = False,
 ) -> list[str]:
-    """Does what `positional` does for a command that needs --model, and starts JAX."""
+    """Does what `positional` does for a command that needs --model, and starts JAX.
+
+    Only a command that `embeds` images takes a GPU, and no more of its memory than it needs. None
+    takes a TPU, where one worker of a pod would wait for all the others.
+    """
     flags.DEFINE_string("model", None, "The model's folder. Required.", flag_values=values)
     given = positional(values, arguments, *names, many=many)
     require(values.model, "--model=DIR is missing")
-    start_jax()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    start_jax(accelerator=embeds and not importlib.util.find_spec("libtpu"))
     return given
 
 
@@ -91,7 +100,7 @@ def data_dir(values: flags.FlagValues) -> pathlib.Path:
     return expanded(values.data_dir)
 
 
-def start_jax() -> None:
+def start_jax(accelerator: bool = True) -> None:
     """Switches on the compilation cache, and hides warnings that a user can do nothing about."""
     if "jax" not in sys.modules:
         # JAX's modules hold no garbage, and searching them for some would take a third of a second.
@@ -101,7 +110,7 @@ def start_jax() -> None:
         gc.enable()
     from fscil_jax import hardware
 
-    hardware.configure()
+    hardware.configure(accelerator)
     warnings.filterwarnings("ignore", module=r"PIL\.")  # Odd metadata in files that decode well.
 
 

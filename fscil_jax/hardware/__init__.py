@@ -3,7 +3,7 @@
 `arithmetic` and `sharding` are pure, and the core imports only those two.
 """
 
-from fscil_jax.hardware.machine import PRECISIONS, configure, describe, detect, exact_products
-from fscil_jax.hardware.mesh import Hardware
+from fscil_jax.hardware.machine import PRECISIONS, configure, describe, detect
+from fscil_jax.hardware.mesh import Hardware, exact_products
 
 __all__ = ["PRECISIONS", "Hardware", "configure", "describe", "detect", "exact_products"]

@@ -1,6 +1,5 @@
 """What this machine has, and which arithmetic is fastest on it."""
 
-import contextlib
 import functools
 import os
 import pathlib
@@ -37,16 +36,14 @@ def detect(precision: str = "auto") -> Hardware:
     return Hardware(Arithmetic(dtype, path), has_int8 and precision == "auto")
 
 
-def exact_products() -> contextlib.AbstractContextManager[Any]:
-    """Returns a context in which accelerators do not round float32 matrices to multiply them."""
-    return jax.default_matmul_precision("highest")
-
-
-def configure() -> None:
+def configure(accelerator: bool = True) -> None:
     """Shortens compilation, where the user has not set these things up. Call it before using JAX.
 
+    Without `accelerator`, JAX leaves any GPU or TPU alone, unless JAX_PLATFORMS names it.
     Importing the package changes no JAX setting; the launchers call this, and so can any program.
     """
+    if not accelerator and not jax.config.jax_platforms:  # type: ignore[attr-defined]
+        jax.config.update("jax_platforms", "cpu")
     flags = os.environ.get("XLA_FLAGS", "")
     has_cuda = any(util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
     if has_cuda and "triton_gemm" not in flags:

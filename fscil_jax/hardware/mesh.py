@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
+from fscil_jax.hardware import hosts
 from fscil_jax.hardware.arithmetic import Arithmetic
 
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
@@ -23,6 +24,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+def exact_products() -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which accelerators do not round float32 matrices to multiply them."""
+    return jax.default_matmul_precision("highest")
+
+
 @dataclasses.dataclass(frozen=True)
 class Hardware:
     """The devices, and the arithmetic that encoders use on them."""
@@ -35,9 +41,14 @@ class Hardware:
         """All devices of all hosts, along one axis."""
         return jax.sharding.Mesh(jax.devices(), ("batch",))
 
-    def tracing(self) -> contextlib.AbstractContextManager[Any]:
-        """Returns the context in which `sharded` divides arrays among these devices."""
-        return jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh)
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Makes `sharded` divide arrays among these devices, and float32 mean float32 on them."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh))
+            if self.arithmetic == Arithmetic("float32", "xla"):  # The CPU's paths never round.
+                stack.enter_context(exact_products())
+            yield
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         """Returns `function` compiled for the mesh, with the options that the arithmetic needs.
@@ -78,8 +89,7 @@ class Hardware:
         return jax.make_array_from_single_device_arrays(shape, sharding, parts)
 
     def room_for_images(self) -> int:
-        """Returns how many bytes of training images may stay on each device."""
-        if jax.process_count() > 1:
-            return 0  # Every host would have to decode all of them.
+        """Returns how many bytes of training images may stay on a device: a quarter of it."""
         # A CPU decodes far faster than it trains, so it gains little from keeping them.
-        return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**30) // 4
+        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**30)
+        return int(hosts.gathered(limit >> 20).min()) << 18

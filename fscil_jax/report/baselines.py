@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fscil_jax.errors import UserError, require_choice
-from fscil_jax.paths import as_path
+from fscil_jax.paths import resolved
 from fscil_jax.report.grouping import Comparable, Group
 
 
@@ -52,7 +52,7 @@ def _find(table: Comparable, wanted: str) -> Baseline | None:
 
 
 def _group(table: Comparable, wanted: str) -> Group | None:
-    path = as_path(wanted).resolve()
+    path = resolved(wanted)
     named = (group for group in table.groups if group.name == wanted)
-    placed = (g for g in table.groups if any(run.path.resolve() == path for run in g.given))
+    placed = (g for g in table.groups if any(resolved(run.path) == path for run in g.given))
     return next(named, None) or next(placed, None)

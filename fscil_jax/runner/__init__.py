@@ -3,7 +3,6 @@
 images --train--> encoder --embed--> features --fit--> knowledge base --sessions--> metrics
 """
 
-import os
 import pathlib
 import time
 from typing import Any
@@ -18,7 +17,7 @@ from fscil_jax.hardware import hosts
 from fscil_jax.methods import KINDS, method_to_dict
 from fscil_jax.methods.table import State
 from fscil_jax.model import Model
-from fscil_jax.paths import PathLike, as_path
+from fscil_jax.paths import PathLike, as_path, resolved
 from fscil_jax.report import page
 from fscil_jax.runner import reading, results, saving, stages
 from fscil_jax.runner.cache import Cache
@@ -55,6 +54,10 @@ def run_with(
     with measured("total"):
         data = reading.read_data(experiment, data_dir, cache.fresh)
         starts = {n: stages.initial_encoder(experiment, data, n) for n in experiment.networks}
+        hosts.require_same(
+            "initial weights or code",
+            lambda: [(e.key, e.encoder.variables) for e in starts.values()],
+        )
     with workdir.locked(folder):
         workdir.switch_to(folder, experiment.to_dict(), data.sha256)
         with measured("total"), journal.start(folder, tensorboard) as log:
@@ -98,8 +101,7 @@ def _describe_encoder(run: Run, encoders: Encoders, name: str) -> dict[str, Any]
 def _require_weights_elsewhere(experiment: Experiment, folder: epath.Path) -> None:
     for settings in experiment.encoders.values():
         require(
-            not settings.weights
-            or os.path.realpath(as_path(settings.weights)) != os.path.realpath(folder / "model"),
+            not settings.weights or resolved(settings.weights) != resolved(folder / "model"),
             f"this run would replace {settings.weights}, which it starts from; "
             "choose another --workdir",
         )

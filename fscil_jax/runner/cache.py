@@ -9,6 +9,7 @@ from fscil_jax import progress
 from fscil_jax.errors import printable
 from fscil_jax.hardware import hosts
 from fscil_jax.hashing import fingerprint
+from fscil_jax.storage import files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +30,16 @@ class Cache:
         in `made_from`, and a stage that was made from others is emptied.
         """
         key = fingerprint(*inputs)[:16]
-        stored = sorted(self.folder.iterdir()) if self.folder.exists() else []
-        path = next((p for p in stored if p.name.endswith(key)), self.folder / f"{name}-{key}")
         discard = self.fresh and key not in self.opened
         self.opened.add(key)
-        hosts.once(lambda: _open(path, made_from, discard))
-        return path
+
+        def find() -> str:
+            stored = sorted(self.folder.iterdir()) if self.folder.exists() else []
+            path = next((p for p in stored if p.name.endswith(key)), self.folder / f"{name}-{key}")
+            _open(path, made_from, discard)
+            return path.name
+
+        return self.folder / hosts.once(find)
 
 
 def announce(label: str, action: str, folder: epath.Path) -> None:
@@ -45,10 +50,8 @@ def announce(label: str, action: str, folder: epath.Path) -> None:
 def _open(path: epath.Path, made_from: str, discard: bool) -> None:
     record = path / "made_from.txt"
     is_current = (record.read_text() if record.exists() else "") == made_from
-    if path.exists() and (discard or not is_current):
-        doomed = path.with_name(path.name + ".partial")  # So that no kill leaves half a stage.
-        doomed.rmtree(missing_ok=True)
-        path.replace(doomed).rmtree()
+    if discard or not is_current:
+        files.remove_folder(path)
     if made_from and not path.exists():
-        path.mkdir(parents=True)
+        files.make_folder(path)
         record.write_text(made_from)

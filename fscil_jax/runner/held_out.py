@@ -10,7 +10,7 @@ from fscil_jax.algebra import cosine
 from fscil_jax.data.images import Images, Prepared
 from fscil_jax.data.protocol import Part, Protocol
 from fscil_jax.embedding import Embedder
-from fscil_jax.hardware import Hardware
+from fscil_jax.hardware import Hardware, exact_products
 from fscil_jax.methods import table
 from fscil_jax.models.encoder import Frozen
 from fscil_jax.trainer import Row, Watch
@@ -49,10 +49,11 @@ def watcher(
             return {}
         if has_classifier:
             weights = jnp.asarray(jax.device_get(variables["params"]["classifier"]))
-            scores = module.logits(features(held_out), weights)
         else:
-            sums = table.summarise(features(known), jnp.asarray(known.labels), classes)
-            scores = cosine(features(held_out), sums["total"])
+            weights = table.summarise(features(known), jnp.asarray(known.labels), classes)["total"]
+        queries = features(held_out)
+        with exact_products():
+            scores = (module.logits if has_classifier else cosine)(queries, weights)
         return {"held_out_accuracy": 100 * float(np.mean(scores.argmax(-1) == held_out.labels))}
 
     return watch

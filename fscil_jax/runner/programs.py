@@ -66,15 +66,22 @@ def of_embedding(encoder: Frozen, images: Prepared) -> str:
     return fingerprint(pixels, of_function(embed, encoder.variables, pixels[:2]))
 
 
+def input_of(task: Task, inputs: PyTree) -> PyTree:
+    """Returns what `task.step` takes for the first of these inputs, with any streamed pixels."""
+    first = jax.tree.map(lambda by_step: by_step[0], inputs)
+    if task.stream is None:
+        return first
+    *others, rows = first
+    return *others, task.stream[rows]
+
+
 def _outline(task: Task) -> dict[str, Any]:
     """Returns the task's length, its inputs, and its first step. Trace this; do not run it."""
     inputs = task.inputs(_sample(task.steps, _STEPS))
-    first = jax.tree.map(lambda by_step: by_step[0], inputs)
-    if task.stream is not None:
-        *others, rows = first
-        first = *others, task.stream[rows]
     # Under `jit` the step cannot see that it is the first, so its trace holds for all of them.
-    state, metrics = jax.jit(functools.partial(task.step))(task.init(), task.data, first)
+    state, metrics = jax.jit(functools.partial(task.step))(
+        task.init(), task.data, input_of(task, inputs)
+    )
     return {"steps": task.steps, "inputs": inputs, "state": state, "metrics": metrics}
 
 

@@ -39,9 +39,14 @@ class Data(NamedTuple):
 
 def read_data(experiment: Experiment, data_dir: pathlib.Path, fresh: bool = False) -> Data:
     """Returns the checked data. Each host decodes its share of the images."""
-    dataset, split = experiment.prepare(data_dir)
+    hosts.require_same("settings", experiment.to_dict)
+    dataset, split = hosts.first_then_others(lambda: experiment.prepare(data_dir))
+    sample = split.rows[:: max(1, len(split.rows) // 64)]
+    listed = dataset.labels, dataset.names, split.sha256
+    hosts.require_same("data", lambda: (listed, images.digests(dataset.images, sample)))
     paths = {name: experiment.features_of(name) for name in experiment.encoders}
     supplied = {n: feature_files.load(path, dataset, split) for n, path in paths.items() if path}
+    hosts.require_same("features", lambda: [features.sha256 for features in supplied.values()])
     for name, features in supplied.items():
         progress.log.info("%s: %s stands in for the encoder", name, printable(features.path))
     # The split's hash covers the images that a cap leaves out.

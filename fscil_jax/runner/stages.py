@@ -19,7 +19,7 @@ from fscil_jax.config import Experiment
 from fscil_jax.data.images import Prepared
 from fscil_jax.embedding import Embedder, Views
 from fscil_jax.errors import printable, require
-from fscil_jax.hardware import Hardware
+from fscil_jax.hardware import Hardware, hosts
 from fscil_jax.hashing import fingerprint
 from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
@@ -130,7 +130,7 @@ def embed(
         settings = preprocessing, run.experiment.precision, pipeline.shard_length(images.side)
         inputs = keyed.key, settings, data.digests[rows], programs.of_embedding(encoder, images)
         folder = run.cache.stage(label, inputs, made_from=keyed.made_from)
-        if checkpoints.steps(folder):
+        if hosts.is_first() and checkpoints.steps(folder):
             announce(label, "reusing", folder)
 
         def keep(start: int, compute: Callable[[], Views]) -> Views:

@@ -7,7 +7,6 @@ change of the history took out. So adding photos rewrites nothing, and no unused
 import contextlib
 import hashlib
 import io
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +16,7 @@ from etils import epath
 
 from fscil_jax.album import Album, Change, Edits, Photo
 from fscil_jax.errors import UserError, require
-from fscil_jax.storage import checkpoints
+from fscil_jax.storage.files import make_folder, write
 
 Files = dict[str, list[str]]  # By a file's name, the hashes of its rows' photos.
 _ROWS = 4096  # In a file, which bounds what a correction rewrites.
@@ -84,17 +83,12 @@ def _write(folder: epath.Path, keys: tuple[str, ...], vectors: np.ndarray) -> st
     """Returns the name of a new file, which is on the disk and has been read back."""
     np.save(buffer := io.BytesIO(), vectors)
     content = buffer.getvalue() + " ".join(keys).encode()  # Two photos can have the same vector.
-    folder.mkdir(exist_ok=True)
-    partial = folder / "partial"
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    if partial.read_bytes() != content:
+    path = folder / _name(content)
+    make_folder(folder)
+    write(path, content, partial=folder / "partial")
+    if path.read_bytes() != content:
         raise OSError("what was written could not be read back")
-    partial.replace(folder / (name := _name(content)))
-    checkpoints.flush_folder(folder)
-    return name
+    return path.name
 
 
 def _name(content: bytes) -> str:

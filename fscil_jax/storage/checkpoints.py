@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import os
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,25 +13,28 @@ from etils import epath
 
 from fscil_jax.errors import UserError
 from fscil_jax.hardware import hosts
-from fscil_jax.paths import PathLike, as_path
-from fscil_jax.storage import arrays
+from fscil_jax.paths import PathLike, as_path, in_bucket
+from fscil_jax.storage import arrays, files
 from fscil_jax.storage.arrays import Tree
+from fscil_jax.storage.files import CHECKSUMS
+
+_UNREADABLE = "what was written could not be read back"
 
 
 def save(path: PathLike, tree: Tree, notes: dict[str, Any] | None = None) -> None:
     """Writes a new checkpoint. It appears whole, after it has been read back, or not at all."""
-    tree = jax.device_get(tree)
+    tree, target = jax.device_get(tree), as_path(path)
     try:
-        with _whole(as_path(path)) as partial:
+        with (_uploaded if in_bucket(target) else _whole)(target) as partial:
             arrays.write(partial / "arrays", tree)
-            for name in _files(partial):
+            for name in files.names_below(partial):
                 if name.endswith("commit_success.txt"):  # It holds a path, and models get shared.
                     (partial / name).write_text("")
             (partial / "notes.json").write_text(json.dumps(notes or {}))
-            sums = {n: zlib.crc32((partial / n).read_bytes()) for n in _files(partial)}
-            (partial / "checksums.json").write_text(json.dumps(sums))
+            sums = {n: zlib.crc32((partial / n).read_bytes()) for n in files.names_below(partial)}
+            (partial / CHECKSUMS).write_text(json.dumps(sums))
             if not _reads_back(partial, tree):
-                raise OSError("what was written could not be read back")
+                raise OSError(_UNREADABLE)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror or error}") from error
 
@@ -40,15 +43,15 @@ def load(folder: PathLike, with_arrays: bool = True) -> tuple[Tree, dict[str, An
     """Returns a checkpoint's NumPy arrays and its notes. Without arrays, they need only exist."""
     path = as_path(folder)
     try:
-        files = {}
+        found = {}
         for name, checksum in checksums(path).items():
             if name.startswith("arrays/") and not with_arrays:
                 (path / name).stat()
                 continue
-            content = files[name.removeprefix("arrays/")] = (path / name).read_bytes()
+            content = found[name.removeprefix("arrays/")] = (path / name).read_bytes()
             if zlib.crc32(content) != checksum:
                 raise ValueError(f"{name} has the wrong checksum")
-        return arrays.read(files) if with_arrays else {}, json.loads(files["notes.json"])
+        return arrays.read(found) if with_arrays else {}, json.loads(found["notes.json"])
     except (FileNotFoundError, ValueError, TypeError, KeyError) as error:
         advice = "restore it, or remove it and run again"
         raise UserError(f"the checkpoint {path} is damaged; {advice}") from error
@@ -56,12 +59,13 @@ def load(folder: PathLike, with_arrays: bool = True) -> tuple[Tree, dict[str, An
 
 def checksums(path: epath.Path) -> dict[str, int]:
     """Returns the CRC-32 that each file had when it was written."""
-    return dict(json.loads((path / "checksums.json").read_bytes()))
+    return dict(json.loads((path / CHECKSUMS).read_bytes()))
 
 
 def was_copied_over(path: epath.Path) -> bool:
     """Returns whether another checkpoint's arrays lie among this one's."""
-    return any(name.split("/")[-2:-1] == ["d"] for name in {*_files(path)} - {*checksums(path)})
+    others = {*files.names_below(path)} - {*checksums(path)}
+    return any(name.split("/")[-2:-1] == ["d"] for name in others)
 
 
 def notes(path: epath.Path) -> dict[str, Any]:
@@ -72,35 +76,49 @@ def notes(path: epath.Path) -> dict[str, Any]:
         return {}
 
 
-def cached(path: epath.Path, compute: Callable[[], Tree]) -> Tree:
-    """Returns the tree at `path`, which all hosts compute first if it is missing.
+def is_saved(path: epath.Path) -> bool:
+    """Returns whether a save to `path` has finished."""
+    return (path / CHECKSUMS if in_bucket(path) else path).exists()
 
-    The result always comes from disk, so a first run and a repeated one see the same values.
-    """
-    if not path.exists():
-        tree = compute()
-        hosts.once(lambda: save(path, tree))
-    return load(path)[0]
+
+def cached(path: epath.Path, compute: Callable[[], Tree]) -> Tree:
+    """Returns the tree that the first host has at `path`, or else that all hosts compute."""
+    tree = hosts.once(lambda: load(path)[0] if is_saved(path) else None)
+    if tree is None:
+        computed = tree = compute()
+        hosts.once(lambda: save(path, computed))
+    return tree
 
 
 def steps(folder: PathLike) -> list[epath.Path]:
     """Returns the finished checkpoints that are numbered in `folder`, oldest first."""
     entries = as_path(folder).iterdir() if as_path(folder).is_dir() else ()
-    return sorted((p for p in entries if p.name.isdecimal()), key=lambda p: int(p.name))
+    numbered = (path for path in entries if path.name.isdecimal())
+    # In a folder, a step that is listed is whole, even if a writer has removed it since.
+    finished = filter(is_saved, numbered) if in_bucket(folder) else numbered
+    return sorted(finished, key=lambda path: int(path.name))
 
 
 def save_step(folder: PathLike, step: int, tree: Tree, notes: dict[str, Any]) -> None:
     """Writes a numbered checkpoint, then removes older and unfinished ones."""
     save(as_path(folder) / str(step), tree, notes)
-    for path in as_path(folder).iterdir():
+    for path in list(as_path(folder).iterdir()):
         if path.name.removesuffix(".partial").isdecimal() and path.name != str(step):
-            path.rmtree()
+            files.remove_folder(path)
 
 
-def flush_folder(folder: epath.Path) -> None:
-    """Waits until the names in a folder are on the disk."""
-    with contextlib.suppress(OSError):  # Not every file system can.
-        _flush(folder, os.O_RDONLY)
+@contextlib.contextmanager
+def _uploaded(path: epath.Path) -> Iterator[epath.Path]:
+    """Yields an empty local folder, which is copied into the bucket if the block finishes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (local := as_path(scratch))
+        files.remove_folder(path)  # What a killed upload left.
+        files.copy_folder(local, path, list(files.names_below(local)))
+    try:
+        load(path)
+    except UserError as error:
+        files.remove_folder(path)
+        raise OSError(_UNREADABLE) from error
 
 
 @contextlib.contextmanager
@@ -113,21 +131,13 @@ def _whole(path: epath.Path) -> Iterator[epath.Path]:
         yield partial
         # After a power cut, the rename must not be on the disk without the files, nor the
         # removal of an older checkpoint without the rename.
-        for name in _files(partial):
-            _flush(partial / name, os.O_RDWR)
+        for name in files.names_below(partial):
+            files.flush(partial / name)
         partial.replace(path)
-        flush_folder(path.parent)
+        files.flush_folder(path.parent)
     finally:
         with contextlib.suppress(OSError):  # It must not hide why the block failed.
             partial.rmtree(missing_ok=True)
-
-
-def _flush(path: epath.Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _reads_back(path: epath.Path, tree: Tree) -> bool:
@@ -138,9 +148,3 @@ def _reads_back(path: epath.Path, tree: Tree) -> bool:
         return contents(load(path)[0]) == contents(tree)
     except UserError:
         return False
-
-
-def _files(folder: epath.Path, prefix: str = "") -> Iterator[str]:
-    for path in folder.iterdir():
-        name = prefix + path.name
-        yield from _files(path, name + "/") if path.is_dir() else [name]

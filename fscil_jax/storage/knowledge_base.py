@@ -29,10 +29,10 @@ from fscil_jax.models.network_config import NetworkConfig
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.paths import PathLike, as_path
 from fscil_jax.storage import albums, checkpoints, containers, locks
+from fscil_jax.storage.files import make_folder
 from fscil_jax.storage.runs import tuples
 
-_UNFINISHED = ".unfinished"  # Marks a folder whose first save has not ended.
-_HARMLESS = (".lock", ".DS_Store", "Thumbs.db", "desktop.ini")
+_HARMLESS = (locks.LOCK, locks.CLAIMS, ".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 def exists(folder: PathLike) -> bool:
@@ -52,7 +52,7 @@ def require_vacant(folder: PathLike) -> None:
     require(path.is_dir() or not path.exists(), f"{path} is a file; a model needs a new folder")
     held = {entry.name for entry in path.iterdir()} if path.exists() else set()
     require(
-        _UNFINISHED in held or held <= set(_HARMLESS),
+        locks.UNFINISHED in held or held <= set(_HARMLESS),
         f"{path} holds other files; a model needs a new or an empty folder",
     )
 
@@ -65,16 +65,16 @@ def save(model: Model, folder: PathLike) -> None:
     encoders, variables = _encoders_as_saved(model)
     sha256 = fingerprint(encoders, variables)
     require_vacant(path)
-    path.mkdir(parents=True, exist_ok=True)
+    make_folder(path)
     with locks.locked(path):
         require_vacant(path)
-        (path / _UNFINISHED).touch()
+        (path / locks.UNFINISHED).touch()
         for part in ("encoder", "vectors"):
             (path / part).rmtree(missing_ok=True)
         if encoders:
             checkpoints.save(path / "encoder", variables, {"encoders": encoders, "sha256": sha256})
         _save_state(path, 0, model, sha256, {})
-        (path / _UNFINISHED).unlink()
+        (path / locks.UNFINISHED).unlink()
 
 
 def has_encoders_of(path: epath.Path, model: Model) -> bool:

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from fscil_jax.errors import UserError, require
-from fscil_jax.paths import expanded
+from fscil_jax.paths import as_path, expanded
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 PICKLES = (".bin", ".pth", ".pt", ".ckpt", ".pkl", ".tar")
@@ -66,7 +66,7 @@ def local(name: str, given: str) -> Repository:
 
 def require_no_pickle(given: str) -> None:
     """Raises if the path names a file that PyTorch pickled."""
-    path = expanded(given)
+    path = as_path(given)
     is_pickle = path.suffix.lower() in PICKLES and not path.is_dir()
     require(not is_pickle, f"cannot read {given}: {CONVERSION}")
 

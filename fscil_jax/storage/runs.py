@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import logging
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from etils import epath
 
 from fscil_jax.errors import UserError, printable, require
-from fscil_jax.paths import PathLike, as_path
+from fscil_jax.paths import PathLike, as_path, resolved
 
 MARKER = "data_sha256"  # The key of config.json that is not a setting.
 SWEEP = ".sweep"  # Marks a folder whose runs share its checkpoints and its lock.
@@ -55,7 +54,7 @@ def damaged(path: epath.Path) -> UserError:
 
 def home(path: epath.Path) -> epath.Path:
     """Returns the folder with a run's checkpoints and lock: its sweep's, or else its own."""
-    parent = as_path(os.path.realpath(path)).parent
+    parent = resolved(path).parent
     return parent if (parent / SWEEP).exists() else path
 
 

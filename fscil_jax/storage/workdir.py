@@ -7,14 +7,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import filelock
 from etils import epath
 
 from fscil_jax import progress
 from fscil_jax.errors import UserError, printable, require
 from fscil_jax.hardware import hosts
 from fscil_jax.hashing import fingerprint
-from fscil_jax.storage import locks, runs
+from fscil_jax.storage import files, locks, runs
 
 # config.json records which settings made the other outputs, so it leaves last and arrives first.
 _OUTPUTS = ("model", "analyses", "metrics.jsonl", "report.html", "results.json", "config.json")
@@ -26,9 +25,7 @@ class Busy(UserError):
 
 def write_text(path: epath.Path, text: str) -> None:
     """Replaces `path` in one step."""
-    partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(text.encode(errors="replace"))
-    partial.replace(path)
+    files.write(path, text.encode(errors="replace"))
 
 
 def write_json(path: epath.Path, value: Any) -> None:
@@ -48,26 +45,22 @@ def start_sweep(path: epath.Path) -> None:
             all(name.startswith(".") for name in held),
             f"{path} holds other files; a sweep needs a new or an empty --workdir",
         )
-        path.mkdir(parents=True, exist_ok=True)
+        files.make_folder(path)
         (path / runs.SWEEP).touch()
 
 
 @contextlib.contextmanager
 def locked(path: epath.Path) -> Iterator[None]:
-    """Keeps other runs out of the folder, which is made if it is missing."""
-    require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
-    require(not (path / runs.SWEEP).exists(), f"{path} holds a sweep; choose another --workdir")
-    _recorded(path)  # Refuse someone else's folder before leaving a lock file in it.
-
-    shared = runs.home(path)
+    """Keeps other runs out of the first host's folder, which is made if it is missing."""
 
     def take() -> None:
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            held.enter_context(filelock.FileLock(shared / ".lock").acquire(blocking=False))
-        except filelock.Timeout as error:
-            advice = "wait for it to end, or use another folder"
-            raise Busy(f"another run is using {shared}; {advice}") from error
+        require(path.is_dir() or not path.exists(), f"the workdir {path} is a file")
+        require(not (path / runs.SWEEP).exists(), f"{path} holds a sweep; choose another --workdir")
+        _recorded(path)  # Refuse someone else's folder before leaving a lock file in it.
+        files.make_folder(path)
+        shared = runs.home(path)
+        if not held.enter_context(locks.held(shared, wait=False)):
+            raise Busy(f"another run is using {shared}; wait for it to end, or use another folder")
 
     with contextlib.ExitStack() as held:
         hosts.once(take)
@@ -85,7 +78,8 @@ def switch_to(path: epath.Path, config: dict[str, Any], data_sha256: str) -> Non
         write_json(path / "config.json", record)
         if (archive := _archive(path, record)).exists():
             _move_outputs(archive, path)
-            if not any(archive.iterdir()):  # The user's own files stay where they are.
+            # The user's own files stay where they are. In a bucket, an empty folder is gone.
+            if archive.exists() and not any(archive.iterdir()):
                 archive.rmdir()
 
     hosts.once(switch)
@@ -103,11 +97,11 @@ def has_other_results(path: epath.Path, methods: dict[str, Any]) -> bool:
 
 def set_results_aside(path: epath.Path, target: epath.Path) -> None:
     """Moves the results, the report and the analyses, and tells the user where to."""
-    target.mkdir(parents=True, exist_ok=True)
-    (path / "config.json").copy(target / "config.json")
+    files.make_folder(target)
+    files.write(target / "config.json", (path / "config.json").read_bytes())
     for name in ("analyses", "report.html", "results.json"):
         if (path / name).exists():
-            (path / name).replace(target / name)
+            files.move(path / name, target / name)
     progress.log.warning("%s", printable(f"the previous results differ, and are now in {target}"))
 
 
@@ -139,19 +133,19 @@ def _archive(path: epath.Path, record: dict[str, Any]) -> epath.Path:
 
 
 def _move_outputs(source: epath.Path, target: epath.Path) -> None:
-    target.mkdir(parents=True, exist_ok=True)
+    files.make_folder(target)
     if (source / "model").exists():
         if (target / "model").exists():  # Someone made another one there.
             move_model(target / "model", target / f"model-{time.time_ns()}")
         move_model(source / "model", target / "model")
     for name in _OUTPUTS[1:]:
         if (source / name).exists():
-            (source / name).replace(target / name)
+            files.move(source / name, target / name)
 
 
 def move_model(source: epath.Path, target: epath.Path) -> None:
     """Moves a model, and tells the user where to."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+    files.make_folder(target.parent)
     locks.move(source, target)
     message = f"moved the model {source}, with any classes that were added to it, to {target}"
     progress.log.warning("%s", printable(message))

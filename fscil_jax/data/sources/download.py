@@ -1,5 +1,6 @@
 """Checked downloads into the data folder."""
 
+import contextlib
 import pathlib
 
 import pooch
@@ -16,4 +17,7 @@ def download(url: str, sha256: str, target: pathlib.Path, instead: str) -> pathl
         raise UserError(f"cannot download {url} ({type(error).__name__}); {instead}") from error
     except ValueError as error:
         raise UserError(f"the download of {url} has the wrong checksum; {instead}") from error
+    # Pooch leaves it readable by its owner alone. A data folder's readers should read it too.
+    with contextlib.suppress(PermissionError):  # It is a colleague's file.
+        target.chmod(target.parent.stat().st_mode & 0o666)
     return target

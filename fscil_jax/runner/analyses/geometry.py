@@ -6,6 +6,7 @@ import numpy as np
 
 from fscil_jax.algebra import cosine, unit
 from fscil_jax.errors import require
+from fscil_jax.hardware import exact_products
 from fscil_jax.methods import table
 from fscil_jax.methods.method import Method
 from fscil_jax.models.memory import activated
@@ -46,7 +47,9 @@ def neighbours(study: Study) -> list[Table]:
     (name, method), split = study.main, study.run.data.split
     weights, base = study.last_state(name, method).weights, split.base_classes
     rows = []
-    for new, cosines in enumerate(np.asarray(cosine(weights[base:], weights[:base])), start=base):
+    with exact_products():
+        nearness = np.asarray(cosine(weights[base:], weights[:base]))
+    for new, cosines in enumerate(nearness, start=base):
         for rank, old in enumerate(np.argsort(-cosines)[:3], start=1):
             rows.append([split.names[new], rank, split.names[old], float(cosines[old])])
     header = ["New class", "Rank", "Base class", "Cosine"]
@@ -70,10 +73,11 @@ def tsne(study: Study) -> list[Table]:
     chosen = [np.flatnonzero(split.test.labels == label)[:100] for label in shown]
     labels = np.arange(len(shown)).repeat([len(rows) for rows in chosen])
     test = stages.read(method, study.features, "test")
-    images = method.query(state, jax.tree.map(lambda x: x[np.concatenate(chosen)], test))
     shots = stages.read(method, study.features, "pool")
     own = split.own_shots().reshape(-1, split.shots)[: len(new)]
-    means = method.query(state, jax.tree.map(lambda view: view[own].mean(1), shots))
+    with exact_products():
+        images = method.query(state, jax.tree.map(lambda x: x[np.concatenate(chosen)], test))
+        means = method.query(state, jax.tree.map(lambda view: view[own].mean(1), shots))
     groups = {
         "Base weights": (state.weights[old], "gold"),
         "Means of the shots": (means, "black"),
@@ -89,7 +93,8 @@ def tsne(study: Study) -> list[Table]:
 
     # A map distorts distances, so the table measures them in the full space.
     centres = jnp.stack([vectors[0][labels == i].mean(0) for i in range(len(old), len(shown))])
-    columns = [np.diag(cosine(x, centres)).tolist() for x in vectors[2:]]
+    with exact_products():
+        columns = [np.diag(cosine(x, centres)).tolist() for x in vectors[2:]]
     rows = [[split.names[c], *values] for c, *values in zip(new, *columns, strict=True)]
     title = "Cosine with the mean of the class's test images"
     return [Table(title, ["New class", "Mean of the shots", "Weight"], rows, decimals=3)]

@@ -10,7 +10,7 @@ from fscil_jax.methods.method import Method
 from fscil_jax.methods.table import State
 from fscil_jax.report import summary
 from fscil_jax.runner import results, stages
-from fscil_jax.storage import runs, workdir
+from fscil_jax.storage import files, runs, workdir
 from fscil_jax.tables import Table
 
 
@@ -74,6 +74,6 @@ class Study:
     def save(self, name: str, text: str) -> None:
         """Writes a file in the run's `analyses/`."""
         folder = self.finished.path / "analyses"
-        folder.mkdir(exist_ok=True)
+        files.make_folder(folder)
         workdir.write_text(folder / name, text)
         progress.log.info("saved %s", folder / name)
