@@ -83,6 +83,9 @@ def test_a_run_is_killed_resumes_and_its_model_answers(place, tmp_path, capsys):
     assert cli.main(["add", "photo.png", "--label=mine", f"--model={place}/model"]) == 0
     assert cli.main(["compare", str(place.parent), "unbroken", f"--baseline={place}"]) == 0
 
+    assert cli.main(["analyse", "neighbours", str(place)]) == 0
+    assert (place / "analyses/neighbours.csv").read_text().startswith("New class")
+
     # Other settings move the outputs aside, with the class that was added.
     jobs.finish(place, LONGER, "--config.draws=1")
     (earlier,) = (place / "earlier").iterdir()
@@ -139,3 +142,15 @@ def test_a_writer_that_dies_at_any_request_loses_nothing(place, monkeypatch, wor
 def test_a_bucket_that_does_not_exist_is_named_and_not_made(capsys):
     assert cli.main(["run", f"--config={jobs.CONFIG}", "--workdir=gs://absent/run"]) == 1
     assert capsys.readouterr().err == "error: cannot open the bucket absent: it does not exist\n"
+
+
+def test_a_bucket_that_stops_answering_gives_one_line(place, monkeypatch, capsys):
+    import gcsfs
+
+    async def failing(*arguments, **options):
+        raise gcsfs.retry.HttpError({"code": 503, "message": "Service unavailable"})
+
+    monkeypatch.setattr(gcsfs.core.GCSFileSystem, "_request", failing)
+    assert cli.main(["info", f"--model={place}"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: ")

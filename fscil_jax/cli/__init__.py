@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         return 141
-    except (UserError, flags.Error, OSError) as error:
+    except (UserError, flags.Error, OSError, *_bucket_errors()) as error:
         print("error:", one_line(error), file=sys.stderr)
         return 1
     except (KeyboardInterrupt, Preempted) as reason:
@@ -56,6 +56,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             advice = "fscil info shows whether the model was saved before that"
         print(f"\nstopped; {advice}", file=sys.stderr)
         return 143 if isinstance(reason, Preempted) else 130
+
+
+def _bucket_errors() -> list[type[Exception]]:
+    """Returns what a bucket's client raises when it gives up, if a bucket has been opened."""
+    client = sys.modules.get("gcsfs.retry")
+    return [client.HttpError, *client.RETRIABLE_EXCEPTIONS] if client else []
 
 
 def _overview() -> str:
@@ -78,11 +84,15 @@ def _logging() -> Iterator[None]:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    absl_log.get_absl_logger().disabled = True  # Orbax logs a traceback for each error it raises.
+    # These log a traceback for each error that they raise. The first is Orbax's.
+    noisy = absl_log.get_absl_logger(), logging.getLogger("gcsfs")
+    for logger in noisy:
+        logger.disabled = True
     try:
         yield
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
         log.propagate = propagate
-        absl_log.get_absl_logger().disabled = False
+        for logger in noisy:
+            logger.disabled = False

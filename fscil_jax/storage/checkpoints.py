@@ -92,11 +92,13 @@ def cached(path: epath.Path, compute: Callable[[], Tree]) -> Tree:
 
 def steps(folder: PathLike) -> list[epath.Path]:
     """Returns the finished checkpoints that are numbered in `folder`, oldest first."""
-    entries = as_path(folder).iterdir() if as_path(folder).is_dir() else ()
-    numbered = (path for path in entries if path.name.isdecimal())
+    path = as_path(folder)
+    # A bucket's `is_dir` would take a lost connection for a missing folder.
+    is_there = path.exists() if in_bucket(path) else path.is_dir()
+    numbered = [step for step in path.iterdir() if step.name.isdecimal()] if is_there else []
     # In a folder, a step that is listed is whole, even if a writer has removed it since.
-    finished = filter(is_saved, numbered) if in_bucket(folder) else numbered
-    return sorted(finished, key=lambda path: int(path.name))
+    finished = filter(is_saved, numbered) if in_bucket(path) else numbered
+    return sorted(finished, key=lambda step: int(step.name))
 
 
 def save_step(folder: PathLike, step: int, tree: Tree, notes: dict[str, Any]) -> None:
