@@ -4,8 +4,10 @@ import concurrent.futures
 import errno
 import fcntl
 import os
+import signal
+import subprocess
+import sys
 import time
-import types
 
 import pytest
 
@@ -53,13 +55,24 @@ def test_writers_take_turns(folder):
     assert count.read_text() == "12"
 
 
-def test_a_holder_that_was_paused_too_long_stops(folder, monkeypatch):
-    def work():
-        with locks.held(folder, wait=False):
-            time.sleep(0.1)
-            monkeypatch.setattr(leases, "time", types.SimpleNamespace(time=lambda: time.time() + 9))
-            for _ in range(3000):
-                time.sleep(0.01)
+PAUSED = """
+import sys, time
+from fscil_jax import paths
+from fscil_jax.storage import leases
+leases.SECONDS = 1.5
+with leases.held(paths.as_path(sys.argv[1]), wait=False):
+    time.sleep(0.1)
+    print(flush=True)
+    time.sleep(60)
+"""
 
-    with pytest.raises(KeyboardInterrupt):
-        work()
+
+def test_a_holder_that_was_paused_too_long_stops(tmp_path):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", PAUSED, tmp_path], **pipes, text=True) as holder:
+        holder.stdout.readline()
+        holder.send_signal(signal.SIGSTOP)
+        time.sleep(1.5)
+        holder.send_signal(signal.SIGCONT)
+        assert "lost the lock" in holder.communicate()[1]
+    assert holder.returncode == 1

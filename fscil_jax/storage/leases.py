@@ -5,8 +5,8 @@ once, at least one sees the other. A holder keeps renewing its claim, so that of
 out. Ages are differences between the storage's own timestamps, and hosts' clocks need not agree.
 """
 
-import _thread
 import contextlib
+import os
 import random
 import threading
 import time
@@ -74,14 +74,13 @@ def _rivals(claim: epath.Path) -> dict[str, float]:
 
 
 def _renew(claim: epath.Path, done: threading.Event) -> None:
-    """Interrupts the program if its claim may run out, as after a pause or without a network."""
+    """Ends the process if its claim may run out, as after a pause or without a network."""
     renewed = time.time()
     while not done.wait(SECONDS / 6):
         started = time.time()
         if started - renewed > SECONDS * 2 / 3:
-            progress.log.error("lost the lock %s", printable(str(claim.parent)))
-            _thread.interrupt_main()
-            return
+            progress.log.error("error: lost the lock %s", printable(str(claim.parent)))
+            os._exit(1)  # Before it writes again. A signal might be ignored, or save a checkpoint.
         with contextlib.suppress(Exception):  # The next round tries again.
             claim.write_text("claim")
             renewed = started
