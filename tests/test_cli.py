@@ -166,6 +166,7 @@ def test_a_short_run_on_real_cifar_learns(tmp_path, real_data):
         "draws=2",
         "data.pool=30",
         "methods.biag_paper.steps=20",
+        "methods.calibrated.view=stack",
         "encoders.main.network=tiny",
     ]
     flags = [f"--data_dir={real_data.resolve()}", *(f"--config.{flag}" for flag in flags)]
