@@ -17,7 +17,7 @@ import fscil_jax as fscil
 from fscil_jax import cli, paths
 from fscil_jax.storage import knowledge_base, locks, workdir
 
-pytestmark = pytest.mark.bucket
+pytestmark = [pytest.mark.bucket, pytest.mark.slow]
 LONGER = "--config.train.epochs=32"
 VECTORS = {name: np.eye(8)[i] + np.eye(8)[5:] / 9 for i, name in enumerate("abcde")}
 

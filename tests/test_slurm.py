@@ -10,7 +10,7 @@ import time
 import jobs
 import pytest
 
-pytestmark = pytest.mark.slurm
+pytestmark = [pytest.mark.slurm, pytest.mark.slow]
 ROOT = jobs.HERE.parent
 SLOW_AT_FIRST = """
 import os, time
