@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         return 141
-    except (UserError, flags.Error, OSError, *_bucket_errors()) as error:
+    except _explained_errors() as error:
         print("error:", one_line(error), file=sys.stderr)
         return 1
     except (KeyboardInterrupt, Preempted) as reason:
@@ -58,10 +58,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 143 if isinstance(reason, Preempted) else 130
 
 
-def _bucket_errors() -> list[type[Exception]]:
-    """Returns what a bucket's client raises when it gives up, if a bucket has been opened."""
+def _explained_errors() -> tuple[type[Exception], ...]:
+    """Returns the errors that need no traceback, with a bucket's if one has been opened."""
     client = sys.modules.get("gcsfs.retry")
-    return [client.HttpError, *client.RETRIABLE_EXCEPTIONS] if client else []
+    of_buckets = (client.HttpError, *client.RETRIABLE_EXCEPTIONS) if client else ()
+    return UserError, flags.Error, OSError, *of_buckets
 
 
 def _overview() -> str:
