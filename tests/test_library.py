@@ -108,10 +108,12 @@ def test_the_same_images_count_once(model):
 
 
 def test_removing_changes_no_other_score(model):
-    before, after = (
-        fscil.predict(m, CENTRES[1], top=3)[0] for m in (model, fscil.remove(model, "c1"))
-    )
-    assert (before.label, after.top) == ("c1", before.top[1:])
+    """The weights stay bit for bit. A product's last bit depends on the table's capacity."""
+    smaller = fscil.remove(model, "c1")
+    np.testing.assert_array_equal(smaller.state.weights[0:3:2], model.state.weights[0:3:2])
+    before, after = (fscil.predict(m, CENTRES[1], top=3)[0] for m in (model, smaller))
+    assert before.label == "c1"
+    assert dict(after.top) == pytest.approx(dict(before.top[1:]), abs=1e-6)
 
 
 @pytest.mark.parametrize("method", ["calibrated", "biag"])
