@@ -12,7 +12,7 @@ from PIL import Image
 
 from fscil_jax import embedding, hardware
 from fscil_jax.models.encoder import Encoder, EncoderSettings, Frozen
-from fscil_jax.models.layers import ConvNorm, max_pool
+from fscil_jax.models.layers import ConvNorm, he_normal, max_pool
 from fscil_jax.models.networks import NETWORKS
 from fscil_jax.models.preprocessing import Preprocessing
 from fscil_jax.models.vit import ViT
@@ -50,6 +50,11 @@ def test_networks_have_their_published_size(network, size, parameters, width):
     views, shapes = jax.eval_shape(lambda: module.init_with_output(KEY, images, method="embed"))
     assert sum(x.size for x in jax.tree.leaves(shapes["params"]["network"])) == parameters
     assert views["last"].shape == (2, width)
+
+
+def test_a_kernel_has_the_values_that_flax_draws():
+    expected = nn.initializers.variance_scaling(2.0, "fan_out", "normal")(KEY, (3, 2, 5, 7))
+    np.testing.assert_allclose(he_normal(KEY, (3, 2, 5, 7)), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("train", [True, False])

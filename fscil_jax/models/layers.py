@@ -5,7 +5,7 @@ import functools
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from fscil_jax.algebra import apart
 from fscil_jax.hardware.arithmetic import Arithmetic, Path
@@ -13,6 +13,13 @@ from fscil_jax.models import normalisation
 from fscil_jax.models.convolution import Maps, convolve
 
 Windows = Float[Array, "n height 2 width 2 channels"]
+
+
+def he_normal(key: PRNGKeyArray, shape: tuple[int, int, int, int]) -> Array:
+    """Returns a random kernel. Drawn as a matrix it has the same values, and compiles sooner."""
+    height, width, channels, filters = shape
+    draw = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+    return draw(key, (channels, height * width * filters)).reshape(shape)
 
 
 class ConvNorm(nn.Module):
@@ -27,7 +34,6 @@ class ConvNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Maps, train: bool) -> Maps:
         dtype, path = self.arithmetic
-        he_normal = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
         kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.filters))
         scale = self.param("scale", nn.initializers.ones, (self.filters,))
         bias = self.param("bias", nn.initializers.zeros, (self.filters,))
