@@ -6,7 +6,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda12)
 comma := ,
-TESTS ?= not long and not bucket and not slurm
+TESTS ?= not slow and not long
 PIP_FLAGS ?=
 
 # The benchmark's peers get an environment of their own: PyTorch's CUDA can clash with JAX's.
@@ -15,7 +15,7 @@ RUNTIMES ?= $(if $(CUDA),,openvino==2026.5.1 nncf==3.5.0 onnxruntime==1.32.0 onn
 TORCH_PYTHON ?= $(PYTHON)
 TORCH_VENV ?= .venv-torch
 
-.PHONY: run test lint pytest test-hosts test-bucket test-slurm bench
+.PHONY: run test lint pytest test-slow test-long test-hosts test-bucket test-slurm bench
 
 run: $(VENV)/.installed
 	$(BIN)/python launch.py --config=experiments/quickstart.py $(ARGS)
@@ -30,6 +30,12 @@ lint: $(VENV)/.installed-dev
 
 pytest: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m "$(TESTS)" $(ARGS)
+
+test-slow:
+	$(MAKE) pytest TESTS="slow and not (long or bucket or slurm)"
+
+test-long:
+	$(MAKE) pytest TESTS=long
 
 # These three run where there is no network but loopback, and start their own services.
 test-hosts: $(VENV)/.installed-dev

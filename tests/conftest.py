@@ -21,6 +21,10 @@ from fscil_jax.models.encoder import EncoderSettings
 from fscil_jax.storage import pretrained
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Most tests compile for longer than they compute. The quickstart's test has XLA's defaults.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(
@@ -54,14 +58,15 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def stay_on_this_machine(server, tmp_path_factory):
-    """Downloads go to the loopback server, and caches to temporary folders."""
+def stay_on_this_machine(server, tmp_path_factory, pytestconfig):
+    """Downloads go to the loopback server. All workers share compiled code, in .pytest_cache."""
     folder = tmp_path_factory.mktemp("indexes")
-    cache = str(tmp_path_factory.mktemp("compiled"))
+    cache = str(pytestconfig.cache.mkdir("compiled"))
     jax.config.update("jax_compilation_cache_dir", cache)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         patch.setattr(indexes, "_file", lambda name: folder / f"{name}.npy")
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setattr(cifar, "URL", f"{server[1]}/missing.tar.gz")

@@ -29,7 +29,7 @@ print(jax.config.jax_platforms, os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"))
 """
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_every_step_lowers_for_eight_gpus_and_tpus_and_each_computes_its_share():
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
     command = sys.executable, jobs.HERE / "lowered.py"

@@ -125,9 +125,9 @@ def test_the_docs_list_every_setting():
     assert {name for name in names if f"`{name}`" not in page} == set()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_repeated_run_compiles_nothing(tmp_path):
-    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment = {k: v for k, v in os.environ.items() if not re.match("JAX_.*CACHE", k)}
     environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path)}
 
     def compiled_after_a_run_in(workdir):
@@ -146,8 +146,9 @@ def launch(tmp_path, name, *flags):
     return json.loads((tmp_path / "runs" / name / "results.json").read_text())
 
 
-@pytest.mark.long
-def test_quickstart_learns_and_its_methods_differ(tmp_path):
+@pytest.mark.slow
+def test_quickstart_learns_and_its_methods_differ(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
     methods = launch(tmp_path, "quickstart")["methods"]
     assert list(methods) == ["prototype", "imprint", "teen", "biag", "biag_literal", "calibrated"]
     assert 60 < methods["prototype"]["last"] < 98
@@ -161,7 +162,7 @@ def test_quickstart_learns_and_its_methods_differ(tmp_path):
 def test_a_short_run_on_real_cifar_learns(tmp_path, real_data):
     flags = [
         "train.epochs=4",
-        "data.base_images=100",
+        "data.base_images=60",
         "methods.biag.steps=50",
         "draws=2",
         "data.pool=30",

@@ -14,7 +14,7 @@ from jobs import LONG, assert_same_run, finish, job, outputs, results, trained, 
 
 from fscil_jax.storage import checkpoints
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 def apart(workdir):
@@ -33,7 +33,7 @@ def unbroken(tmp_path_factory):
     return workdir
 
 
-@pytest.mark.parametrize(("hosts", "devices"), [(1, 4), (2, 2)])
+@pytest.mark.parametrize(("hosts", "devices"), [pytest.param(1, 4, marks=pytest.mark.long), (2, 2)])
 def test_five_steps_give_the_same_parameters_on_any_devices(
     on_one_device, tmp_path, hosts, devices
 ):
@@ -56,6 +56,7 @@ def test_five_steps_give_the_same_parameters_on_any_devices(
     assert not any("Harmonic" in out or "main-meta" in err for out, err in others)
 
 
+@pytest.mark.long
 def test_a_run_killed_at_random_moments_resumes_bit_for_bit(unbroken, tmp_path, kills):
     """A moment is a random share of the run's files being there, and then up to 50 ms."""
 
@@ -74,6 +75,7 @@ def test_a_run_killed_at_random_moments_resumes_bit_for_bit(unbroken, tmp_path, 
         assert_same_run(workdir, unbroken)
 
 
+@pytest.mark.long
 def test_sigterm_saves_and_exits_and_a_second_launch_is_refused(unbroken, tmp_path):
     with job(tmp_path, *LONG) as (process,):
         wait_for(lambda: training(tmp_path), process)
@@ -90,6 +92,7 @@ def test_sigterm_saves_and_exits_and_a_second_launch_is_refused(unbroken, tmp_pa
     assert_same_run(tmp_path, unbroken)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("victim", "sign"), [(1, "SIGKILL"), (0, "SIGKILL"), (1, "SIGTERM"), (0, "SIGTERM")]
 )

@@ -48,7 +48,7 @@ def test_an_outside_method_encoder_and_source_run_and_reload(tmp_path):
     assert about["encoders"]["main"]["network"] == "perceptron"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_outside_loss_stage_and_scoring_run_and_reload(tmp_path):
     example, run = ROOT / "examples/loss_and_method.py", tmp_path / "runs/loss_and_method"
     flags = ["train.margin=0.1", "train.epochs=3", "data.base_images=60", "draws=2"]

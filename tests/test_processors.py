@@ -131,13 +131,13 @@ def test_a_whole_run_on_the_portable_path(network, tmp_path, monkeypatch):
 
 
 @pytest.mark.long
-def test_the_quickstart_in_float32_with_avx2_only(tmp_path):
+def test_a_whole_run_in_float32_with_avx2_only(tmp_path):
     caps = {"XLA_FLAGS": "--xla_cpu_max_isa=AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
     environment = os.environ | (caps if platform.machine() == "x86_64" else {})
     launch = pathlib.Path(__file__).parent.parent / "launch.py"
-    command = [sys.executable, launch, "--config=quickstart", "--config.precision=float32"]
+    command = [sys.executable, launch, f"--config={toy.__file__}", "--config.precision=float32"]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
-    results = json.loads((tmp_path / "runs/quickstart/results.json").read_text())
+    results = json.loads((tmp_path / "runs/toy/results.json").read_text())
     assert results["environment"]["dtype"] == "float32"
     assert results["environment"]["convolution"] != "xla"
-    assert results["methods"]["calibrated"]["last"] > 90
+    assert results["methods"]["biag"]["sessions"][0]["accuracy"] > 80

@@ -49,7 +49,7 @@ def test_imagenets_protocol_on_a_thousand_stand_in_classes(tmp_path):
             for number, pixels in enumerate(pattern + rng.integers(8, size=(count, 2, 2, 3))):
                 Image.fromarray(np.uint8(pixels)).resize((48, 36)).save(folder / f"{number}.JPEG")
     smaller = "encoders.main.network=tiny", "encoders.main.size=16", "train.epochs=2", "draws=2"
-    shorter = "methods.biag.steps=5", "methods.biag_literal.steps=5"
+    shorter = (f"methods.{name}.steps=5" for name in ("biag", "biag_literal", "biag_paper"))
     flags = [f"--config.{flag}" for flag in (*smaller, *shorter)]
     folders = f"--data_dir={tmp_path}", f"--workdir={tmp_path / 'run'}"
     assert cli.main(["run", "--config=imagenet_biag", *folders, *flags]) == 0
