@@ -120,6 +120,7 @@ def test_plain_convolutions_stay_out_of_loops_and_train_the_same(stage):
     chex.assert_trees_all_close(actual, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["tiny", "plain"])
 def test_a_whole_run_on_the_portable_path(network, tmp_path, monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Darwin")

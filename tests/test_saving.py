@@ -79,6 +79,7 @@ def test_an_unusable_address_is_refused_before_any_request(path):
         paths.expanded(path)
 
 
+@pytest.mark.slow
 def test_a_run_and_the_commands_work_in_an_awkward_folder(tmp_path, monkeypatch):
     (folder := tmp_path / "Photos [2024] \udce9").mkdir()
     monkeypatch.chdir(photos.write(folder / "~new", ["red"]).parent)
@@ -172,6 +173,7 @@ def run_folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_an_add_and_says_where_it_moved_the_model(run_folder, tmp_path, caplog):
     folder = shutil.copytree(run_folder, tmp_path / "run")
     other = dataclasses.replace(toy.EXPERIMENT, draws=1)
@@ -191,6 +193,7 @@ def test_a_run_waits_for_an_add_and_says_where_it_moved_the_model(run_folder, tm
     assert (fscil.load(moved).classes[-1], len(fscil.load(folder / "model").classes)) == ("red", 12)
 
 
+@pytest.mark.slow
 def test_a_model_moves_where_a_locked_folder_cannot_be_renamed(run_folder, tmp_path, monkeypatch):
     folder, replace = shutil.copytree(run_folder, tmp_path / "run"), os.replace
     refusals = [PermissionError()]
