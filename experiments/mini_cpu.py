@@ -2,7 +2,8 @@
 
 python launch.py --config=experiments/mini_cpu.py
 
-Images are shrunk from 84 to 56 px to bound the time. Nothing was tuned on miniImageNet.
+Images are shrunk from 84 to 64 px to bound the time. The network was chosen by short runs on
+miniImageNet's validation protocol. The other settings were not tuned there.
 """
 
 from ml_collections import ConfigDict
@@ -13,6 +14,6 @@ from fscil_experiments import cifar_cpu
 def get_config() -> ConfigDict:
     config = cifar_cpu.get_config()
     config.data.update(name="mini_imagenet", pool=100)
-    config.encoders.main.size = 56
-    config.train.epochs = 18
+    config.encoders.main.update(network="small_64", size=64)
+    config.train.epochs = 25
     return config

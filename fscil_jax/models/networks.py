@@ -50,6 +50,7 @@ NETWORKS: dict[str, Network] = {
         ResNet(_WIDE, blocks=(3, 4, 23, 3), large_images=True, bottleneck=True), _LARGE
     ),
     "small": Network(SmallNet((64, 128, 256, 768)), _SMALL),
+    "small_64": Network(SmallNet((32, 64, 128, 256, 768)), Preprocessing(64, 64)),
     "tiny": Network(SmallNet((32, 64, 128)), _SMALL),
     "wide": Network(SmallNet((128, 320, 512, 1024)), _SMALL),
     "fine": Network(FineNet((128, 256, 512, 1024)), _SMALL),

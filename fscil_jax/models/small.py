@@ -1,4 +1,4 @@
-"""Ten-layer networks for small images, which learn more per CPU second than a ResNet."""
+"""Shallow networks for small images, which learn more per CPU second than a ResNet."""
 
 import functools
 from typing import ClassVar
